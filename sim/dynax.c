@@ -1,0 +1,81 @@
+/* The timing and events of DynaX, and of fixed N:M on the same hardware. */
+#include "dynax_number.h"
+#include "model.h"
+
+static int64_t pruned_size(const context *run) {
+    return ceil_div(run->work.head_size, run->design->query_pruning);
+}
+
+static int64_t estimate_bits(const context *run) {
+    return 2 * run->design->predict_bits + index_bits(pruned_size(run));
+}
+
+/* One entry of the N-index buffer: a group's ranked indices and, for X:M, its sum. */
+static int64_t group_bits(const dynattn_sim_design *design) {
+    const int64_t sum = EXPONENT_BITS + WEIGHT_BITS + index_bits(design->strip);
+    return design->n * index_bits(design->strip) + (design->kind == DYNAX ? sum : 0);
+}
+
+static void count_band(const context *run, int64_t rows, int64_t keys) {
+    const dynattn_sim_design *design = run->design;
+    const int64_t scores = rows * keys, groups = rows * ceil_div(keys, design->strip);
+    count_sram(run->report, "predict", rows * run->buffer.row_bytes * 8, run->buffer.row_bytes);
+    count_macs(run->report, "predict", scores * pruned_size(run), design->predict_bits);
+    count_adds(run->report, "select", scores * design->n, estimate_bits(run));
+    count_index_buffer(run, groups * group_bits(design));
+    if (design->kind == DYNAX) {
+        count_multiplies(run->report, "select", scores, estimate_bits(run), 16);
+        count_exponentials(run->report, "select", scores);
+        count_multiplies(run->report, "select", 2 * rows, SHARE_FRACTION, 32);
+        count_adds(run->report, "select", 3 * groups, 32);
+    }
+}
+
+static band_timing time_band(const context *run, int64_t rows, int64_t keys) {
+    const dynattn_sim_design *design = run->design;
+    count_band(run, rows, keys);
+    return (band_timing){
+        .load = run->work.head_size,
+        .step_keys = 1,
+        .step_cycles = ceil_div(pruned_size(run), design->predict_columns),
+        /* The last key goes down the rows, along the last row, and through its top-N chain. */
+        .drain = design->predict_rows + design->predict_columns + design->n,
+        /* A cycle to form each row's limits, then a group of every row each cycle. */
+        .select = 1 + ceil_div(keys, design->strip)};
+}
+
+/* The groups that hold more than the top-N chain could have kept, as a user's own mask may. */
+static int64_t overfull_groups(const dynattn_sim_design *design, const window *rows) {
+    int64_t count = 0;
+    for (int64_t row = 0; row < rows->rows; row++) {
+        int64_t counted = -1;
+        for (int64_t i = rows->offsets[row]; i + design->n < rows->offsets[row + 1]; i++) {
+            const int32_t group = rows->indices[i] / (int32_t)design->strip;
+            if (group != counted && rows->indices[i + design->n] < (group + 1) * design->strip) {
+                counted = group;
+                count++;
+            }
+        }
+    }
+    return count;
+}
+
+static dynattn_status plan_window(const context *run, const window *rows, plan *out) {
+    report_add(run->report, "overfull_groups", overfull_groups(run->design, rows));
+    /* Load, d for the scores, the exponent, d for the values. */
+    return plan_scheduled(run, rows, 2 * run->work.head_size + 2, out);
+}
+
+/* What one band holds until its rows' totals are known. */
+static void describe(const context *run) {
+    const dynattn_sim_design *design = run->design;
+    if (design->kind == DYNAX) {
+        report_add(run->report, "predictor_bits.two_step",
+                   design->predict_rows * ceil_div(run->work.keys, design->strip) *
+                       group_bits(design));
+        report_add(run->report, "predictor_bits.one_step",
+                   design->predict_rows * run->work.keys * estimate_bits(run));
+    }
+}
+
+const model dynax_model = {time_band, plan_window, describe};

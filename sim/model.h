@@ -1,0 +1,88 @@
+/* What tells one accelerator from another. Every design runs on the pipeline of pipeline.c; its
+ * model says how long each unit takes over each piece of work, and counts the events. */
+#ifndef DYNATTN_SIM_MODEL_H
+#define DYNATTN_SIM_MODEL_H
+
+#include "memory.h"
+#include "report.h"
+
+enum { ACCUMULATOR_BITS = 40 };
+
+typedef struct context {
+    const dynattn_sim_design *design;
+    workload work;
+    layout buffer;
+    dynattn_sim_report *report;
+} context;
+
+/* A band is the rows that the predictor holds at once. */
+typedef struct band_timing {
+    int64_t load;                   /* cycles before the first key enters */
+    int64_t step_keys, step_cycles; /* then so many keys enter every so many cycles */
+    int64_t drain;                  /* cycles after the last, before the next band may start */
+    int64_t select;                 /* cycles in the select unit; at least 1 */
+} band_timing;
+
+/* One load of an execution array. */
+typedef struct block {
+    int64_t prepare, cycles; /* in the scheduler, and in the array; at least 1 */
+    int64_t resident_keys;   /* the head's first so many keys and values must have arrived */
+    int64_t fetched_rows;    /* rows that pass through staging space for this block */
+    int64_t reused_rows;     /* rows that an earlier block of the window left there */
+} block;
+
+/* The blocks of one window. */
+typedef struct plan {
+    block *blocks;
+    int64_t count, capacity;
+    int64_t tail;         /* the scheduler's cycles after the last block */
+    int64_t staged_strip; /* the last strip fetched, or -1 */
+    bool out_of_memory;
+} plan;
+
+typedef struct model {
+    /* NULL for a design that does not predict. */
+    band_timing (*time_band)(const context *run, int64_t rows, int64_t keys);
+    dynattn_status (*plan_window)(const context *run, const window *rows, plan *out);
+    /* Optional: adds the counters that only this design has. */
+    void (*describe)(const context *run);
+} model;
+
+extern const model dynax_model, sanger_model, salo_model, dsa_model, dense_model;
+
+/* The divider is the same in every design: this latency, then rows at a steady rate. */
+enum { DIVIDE_LATENCY = 20 };
+
+static inline int64_t divide_row_cycles(const context *run) {
+    return ceil_div(run->work.head_size, run->design->divide_lanes);
+}
+
+void plan_add(plan *out, block next);
+
+/* Makes `next` wait for a strip's keys and values, and counts reading them. */
+void read_strip(const context *run, plan *out, block *next, int64_t strip);
+
+/* Counts `keys` reads of a key and its value from the buffer. */
+void count_key_reads(const context *run, int64_t keys);
+
+/* Counts `scores` taken through an array: both products and the exponent. */
+void count_scores(const context *run, int64_t scores);
+
+/* Counts reading `rows` queries, and adding as many partial outputs to their accumulators. */
+void count_row_visits(const context *run, int64_t rows);
+
+/* Counts writing `bits` of indices or estimates, and reading them back. */
+void count_index_buffer(const context *run, int64_t bits);
+
+/* A dense predictor whose PEs each build one estimate, over `depth` cycles. Counts its events. */
+band_timing time_dense_band(const context *run, int64_t rows, int64_t keys, int64_t depth);
+
+/* Plans the blocks of window_schedule(), each of `cycles`, for a scheduler that reads
+ * pairs_per_cycle (query, strip) pairs a cycle. */
+dynattn_status plan_scheduled(const context *run, const window *rows, int64_t cycles, plan *out);
+
+static inline int64_t buffer_bank_bytes(const dynattn_sim_design *design) {
+    return min64(design->bank_kib, design->buffer_kib) * 1024;
+}
+
+#endif

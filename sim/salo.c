@@ -1,0 +1,65 @@
+/* SALO2: every tile of scores is matched to a pattern, and executed in one pass of the array. */
+#include "model.h"
+
+enum { MATCH_LATENCY = 129 }; /* from a band's last estimate to its last pattern */
+
+static band_timing time_band(const context *run, int64_t rows, int64_t keys) {
+    const int64_t size = run->work.head_size, scores = rows * keys;
+    band_timing timing = time_dense_band(run, rows, keys, size);
+    /* Each estimate joins a row, a column and a diagonal sum, and meets its row's best three. */
+    count_adds(run->report, "select", 6 * scores, 2 * run->design->predict_bits + index_bits(size));
+    timing.step_cycles += 2;
+    timing.select = MATCH_LATENCY;
+    return timing;
+}
+
+typedef struct tile {
+    int64_t scores, queries;
+    int64_t fullest, next_fullest; /* keys kept by one row */
+} tile;
+
+static tile survey(const window *rows, int64_t first_row, int64_t end_row, int64_t first_key,
+                   int64_t end_key) {
+    tile found = {0};
+    for (int64_t row = first_row; row < end_row; row++) {
+        const int32_t *keys;
+        const int64_t kept = window_run(rows, row, first_key, end_key, &keys);
+        found.scores += kept;
+        found.queries += kept > 0;
+        found.next_fullest = max64(found.next_fullest, min64(kept, found.fullest));
+        found.fullest = max64(found.fullest, kept);
+    }
+    return found;
+}
+
+/* SALO2's own patterns take one pass. Any other takes as many as its rows need, with the fullest
+ * going to the global row. */
+static int64_t passes_for(const dynattn_sim_design *design, tile found) {
+    const int64_t places = design->array_rows * design->array_columns + design->global_columns;
+    return max64(max64(1, ceil_div(found.scores, places)),
+                 ceil_div(found.next_fullest, design->array_columns));
+}
+
+static dynattn_status plan_window(const context *run, const window *rows, plan *out) {
+    const dynattn_sim_design *design = run->design;
+    for (int64_t key = 0; key < rows->keys; key += design->strip) {
+        for (int64_t row = 0; row < rows->rows; row += design->array_rows) {
+            const int64_t end_row = min64(row + design->array_rows, rows->rows);
+            if (key >= keys_seen_by(&run->work, rows->first_row + end_row - 1)) {
+                continue;
+            }
+            const tile found = survey(rows, row, end_row, key, key + design->strip);
+            count_scores(run, found.scores);
+            count_index_buffer(run, found.scores * index_bits(design->strip));
+            for (int64_t pass = passes_for(design, found); pass > 0; pass--) {
+                block next = {.prepare = 1, .cycles = 2 * run->work.head_size + 3};
+                read_strip(run, out, &next, key / design->strip);
+                count_row_visits(run, found.queries);
+                plan_add(out, next);
+            }
+        }
+    }
+    return DYNATTN_OK;
+}
+
+const model salo_model = {time_band, plan_window, NULL};
