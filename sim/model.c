@@ -69,7 +69,8 @@ typedef struct scan {
     const window *rows;
     int64_t cycles;
     plan *out;
-    int64_t pair; /* the last that the scheduler has read, counting down each strip in turn */
+    int64_t pairs; /* in the window */
+    int64_t pair;  /* the last that the scheduler has read, counting down each strip in turn */
 } scan;
 
 static int64_t strip_of(const scan *state, const dynattn_sim_slot *slot) {
@@ -80,16 +81,19 @@ static int64_t pair_of(const scan *state, const dynattn_sim_slot *slot) {
     return strip_of(state, slot) * state->rows->rows + slot->query - state->rows->first_row;
 }
 
-/* The pair on reading which the scheduler knows that a block is complete. */
-static int64_t closing_pair(const scan *state, const dynattn_sim_slot *last, int64_t count) {
+/* The pair on reading which the scheduler knows that a block of `strips` strips is complete. */
+static int64_t closing_pair(const scan *state, const dynattn_sim_slot *last, int64_t count,
+                            int64_t strips) {
     const dynattn_sim_design *design = state->run->design;
-    const int64_t rows = state->rows->rows, row = last->query - state->rows->first_row;
-    if (design->block_scheduling && count == design->array_rows) {
+    const int64_t rows = state->rows->rows, strip_start = strip_of(state, last) * rows;
+    if (!design->block_scheduling) {
+        const int64_t band = (last->query - state->rows->first_row) / design->array_rows;
+        return strip_start + min64((band + 1) * design->array_rows, rows) - 1;
+    }
+    if (count == design->array_rows) {
         return pair_of(state, last);
     }
-    const int64_t end =
-        design->block_scheduling ? rows : (row / design->array_rows + 1) * design->array_rows;
-    return strip_of(state, last) * rows + min64(end, rows) - 1;
+    return strips == design->block_span ? strip_start + rows - 1 : state->pairs - 1;
 }
 
 static int64_t cycles_to_reach(const scan *state, int64_t pair) {
@@ -101,20 +105,21 @@ static void plan_block(void *user, int64_t head, const dynattn_sim_slot *slots, 
     (void)head;
     scan *state = user;
     const context *run = state->run;
-    /* A pair whose slots fall in two blocks takes a cycle in each. */
-    const bool straddles = pair_of(state, slots) == state->pair;
-    const int64_t pair = max64(state->pair, closing_pair(state, &slots[count - 1], count));
-    block next = {.prepare = max64(1, cycles_to_reach(state, pair) + straddles),
-                  .cycles = state->cycles};
-    state->pair = pair;
-    int64_t scores = 0, queries = 0;
+    block next = {.cycles = state->cycles};
+    int64_t scores = 0, queries = 0, strips = 0;
     for (int64_t i = 0; i < count; i++) {
         scores += slots[i].count;
         queries += i == 0 || slots[i].query != slots[i - 1].query;
         if (i == 0 || strip_of(state, &slots[i]) != strip_of(state, &slots[i - 1])) {
             read_strip(run, state->out, &next, strip_of(state, &slots[i]));
+            strips++;
         }
     }
+    /* A pair whose slots fall in two blocks takes a cycle in each. */
+    const bool straddles = pair_of(state, slots) == state->pair;
+    const int64_t pair = closing_pair(state, &slots[count - 1], count, strips);
+    next.prepare = max64(1, cycles_to_reach(state, pair) + straddles);
+    state->pair = pair;
     count_scores(run, scores);
     count_row_visits(run, queries);
     plan_add(state->out, next);
@@ -122,11 +127,10 @@ static void plan_block(void *user, int64_t head, const dynattn_sim_slot *slots, 
 
 dynattn_status plan_scheduled(const context *run, const window *rows, int64_t cycles, plan *out) {
     const dynattn_sim_design *design = run->design;
-    scan state = {run, rows, cycles, out, -1};
+    scan state = {run, rows, cycles, out, ceil_div(rows->keys, design->strip) * rows->rows, -1};
     const dynattn_status status = window_schedule(rows, design, plan_block, &state);
-    const int64_t strips = ceil_div(rows->keys, design->strip);
-    out->tail = cycles_to_reach(&state, strips * rows->rows - 1);
-    count_index_buffer(run, rows->rows * strips * design->strip);
+    out->tail = cycles_to_reach(&state, state.pairs - 1);
+    count_index_buffer(run, state.pairs * design->strip);
     const int64_t places = design->array_rows * design->array_columns;
     report_add(run->report, "places.offered", out->count * places);
     report_add(run->report, "places.fewest", ceil_div(rows->offsets[rows->rows], places) * places);

@@ -186,7 +186,7 @@ static bool window_ready(const pipeline *chip, stall *cause) {
     }
     const int64_t bands = bands_through(chip, part);
     if (chip->units[SELECT].done < bands) {
-        *cause = chip->units[PREDICT].done < bands ? chip->predictor_cause : STALL_SELECT;
+        *cause = chip->units[PREDICT].done < bands ? STALL_PREDICT : STALL_SELECT;
     }
     return chip->units[SELECT].done >= bands;
 }
@@ -280,14 +280,15 @@ static stall dispatch(pipeline *chip) {
         chip->running++;
         chip->queue_count--;
         chip->queue_first = (chip->queue_first + 1) % chip->run.design->block_queue;
+        block_ready(chip, &cause);
     }
     return cause;
 }
 
 static void tick_execute(pipeline *chip) {
-    const stall cause = dispatch(chip);
+    chip->idle_cause = dispatch(chip);
+    chip->idle = chip->run.design->arrays - chip->running;
     chip->busy += chip->running;
-    chip->stalls[cause] += chip->run.design->arrays - chip->running;
 
     /* Whatever comes before the oldest unfinished block is no longer needed. */
     int64_t oldest_window = chip->units[SCHEDULE].done, oldest_staged = INT64_MAX;
@@ -357,6 +358,8 @@ dynattn_status pipeline_run(pipeline *chip) {
             chip->units[SELECT].cycles[tick_select(chip)]++;
             chip->units[PREDICT].cycles[tick_predict(chip)]++;
         }
+        const stall cause = chip->idle_cause;
+        chip->stalls[cause == STALL_PREDICT ? chip->predictor_cause : cause] += chip->idle;
         open_staging(chip);
         dram_tick(&chip->memory, chip->now);
     }

@@ -73,6 +73,8 @@ typedef struct pipeline {
     issued_block arrays[MAX_ARRAYS]; /* idle when `cycles` is 0 */
     int64_t running;                 /* blocks in the arrays */
     int64_t executed;                /* windows whose blocks have all ended */
+    int64_t idle;                    /* arrays, in this cycle */
+    stall idle_cause;
     int64_t busy, stalls[STALL_COUNT];
 } pipeline;
 
