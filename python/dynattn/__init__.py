@@ -1,0 +1,54 @@
+"""Dynamic sparse attention. Importing it needs NumPy alone."""
+
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._attention import attention
+from ._cache import Cache
+from ._pattern import Blocks, Pattern
+from ._stages import execute, predict, schedule, select
+from ._stats import Stats
+
+if TYPE_CHECKING:
+    from .hf import Switch
+
+__version__: str = _native.library.dynattn_version().decode()
+__all__ = [
+    "Blocks",
+    "Cache",
+    "Pattern",
+    "Stats",
+    "attention",
+    "disable",
+    "enable",
+    "execute",
+    "instruction_sets",
+    "methods",
+    "predict",
+    "schedule",
+    "select",
+]
+
+
+def methods() -> tuple[str, ...]:
+    """The names that `method=` takes. The first is the default."""
+    return _native.names(_native.library.dynattn_method_name)
+
+
+def instruction_sets() -> tuple[str, ...]:
+    """The names that `isa=` takes on this CPU, best first."""
+    return _native.names(_native.library.dynattn_isa_name)
+
+
+def enable(model: Any, **options: Any) -> "Switch":
+    """Switches a loaded Transformers model to dynattn, with the method options of `attention`."""
+    from . import hf
+
+    return hf.enable(model, **options)
+
+
+def disable(model: Any) -> None:
+    """Switches a model back to the attention that it had."""
+    from . import hf
+
+    hf.disable(model)

@@ -1,0 +1,11 @@
+"""Says how to install what a feature lacks."""
+
+from importlib.util import find_spec
+
+
+def require_torch_extra() -> None:
+    for package in ("torch", "transformers"):
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(
+                f"this needs {package}; install it with: pip install 'dynattn[torch]'", name=package
+            )

@@ -1,0 +1,62 @@
+/* Integer and bitmap helpers. */
+#ifndef DYN_BASE_H
+#define DYN_BASE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+static inline int64_t dyn_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t dyn_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t dyn_clamp(int64_t x, int64_t low, int64_t high) {
+    return dyn_min(dyn_max(x, low), high);
+}
+
+static inline int64_t dyn_ceil_div(int64_t x, int64_t divisor) {
+    return (x + divisor - 1) / divisor;
+}
+
+static inline int64_t dyn_round_up(int64_t x, int64_t multiple) {
+    return dyn_ceil_div(x, multiple) * multiple;
+}
+
+static inline int dyn_count_bits(uint64_t bits) {
+    return __builtin_popcountll(bits);
+}
+
+/* `bits` must not be zero. */
+static inline int dyn_lowest_bit(uint64_t bits) {
+    return __builtin_ctzll(bits);
+}
+
+/* Bits [begin, end) of a word; either bound may lie outside it. */
+static inline uint64_t dyn_bit_range(int64_t begin, int64_t end) {
+    begin = dyn_max(begin, 0);
+    end = dyn_min(end, 64);
+    return begin < end ? (~UINT64_C(0) >> (64 - (end - begin))) << begin : 0;
+}
+
+static inline bool dyn_test_bit(const uint64_t *bitmap, int64_t index) {
+    return (bitmap[index >> 6] >> (index & 63)) & 1;
+}
+
+static inline void dyn_set_bit(uint64_t *bitmap, int64_t index) {
+    bitmap[index >> 6] |= UINT64_C(1) << (index & 63);
+}
+
+/* Writes base + the index of each set bit, ascending, and returns how many. */
+static inline int64_t dyn_list_bits(const uint64_t *bitmap, int64_t words, int64_t base,
+                                    int32_t *list) {
+    int64_t count = 0;
+    for (int64_t word = 0; word < words; word++)
+        for (uint64_t bits = bitmap[word]; bits; bits &= bits - 1)
+            list[count++] = (int32_t)(base + word * 64 + dyn_lowest_bit(bits));
+    return count;
+}
+
+#endif

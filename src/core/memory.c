@@ -1,0 +1,59 @@
+#include "core/memory.h"
+
+#include "core/error.h"
+
+#include <stdlib.h>
+
+enum { CACHE_LINE = 64 };
+
+/* Stored just before each allocation. */
+typedef struct origin {
+    void *start;
+    void *user;
+    void (*release)(void *user, void *memory);
+} origin;
+
+dynattn_status dyn_read_hooks(const dynattn_hooks *given, dynattn_hooks *hooks) {
+    *hooks = (dynattn_hooks){.size = sizeof *hooks};
+    if (!given)
+        return DYNATTN_OK;
+    DYN_TRY(dyn_check_struct(given, sizeof *given, "hooks"));
+    if (!given->allocate != !given->release)
+        return DYN_INVALID("hooks.allocate and hooks.release must be set together");
+    *hooks = *given;
+    return DYNATTN_OK;
+}
+
+void *dyn_allocate(const dynattn_hooks *hooks, size_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2)
+        return NULL;
+    size_t padded = bytes + sizeof(origin) + CACHE_LINE;
+    char *start = hooks->allocate ? hooks->allocate(hooks->user, padded) : malloc(padded);
+    if (!start)
+        return NULL;
+    char *memory = start + sizeof(origin);
+    memory += (CACHE_LINE - (uintptr_t)memory % CACHE_LINE) % CACHE_LINE;
+    ((origin *)memory)[-1] = (origin){start, hooks->user, hooks->release};
+    return memory;
+}
+
+void dyn_free(void *memory) {
+    if (!memory)
+        return;
+    origin from = ((origin *)memory)[-1];
+    if (from.release)
+        from.release(from.user, from.start);
+    else
+        free(from.start);
+}
+
+void *dyn_take(dyn_arena *arena, int64_t count, size_t element_bytes) {
+    size_t room = SIZE_MAX / 2;
+    if (arena->used > room || (uint64_t)count > (room - arena->used) / element_bytes) {
+        arena->used = SIZE_MAX;
+        return NULL;
+    }
+    void *part = arena->base ? arena->base + arena->used : NULL;
+    arena->used += ((size_t)count * element_bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    return part;
+}

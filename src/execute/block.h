@@ -1,0 +1,28 @@
+/* The ways to run one block of at most DYN_BLOCK keys. Private to this folder. */
+#ifndef DYN_BLOCK_H
+#define DYN_BLOCK_H
+
+#include "execute/softmax.h"
+
+/* Channels are padded to this many, for the bf16 kernels. */
+static inline int dyn_padded_size(int size) {
+    return (int)dyn_round_up(size, 32);
+}
+
+/* Fill softmax->keys and softmax->values. */
+void dyn_gather_keys(dyn_softmax *softmax, const int32_t *keys, int count);
+void dyn_gather_values(dyn_softmax *softmax, const int32_t *keys, int count);
+
+void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count);
+void dyn_run_block_by_panels(dyn_softmax *softmax, const int32_t *keys, int count);
+
+/* The panel products on bf16 instructions. */
+bool dyn_runs_in_pairs(const dyn_head *head);
+void dyn_pairs_reserve(dyn_softmax *softmax, const dyn_head *head, int panels, dyn_arena *arena);
+void dyn_pairs_begin_panel(dyn_softmax *softmax, int panel, int rows);
+/* Returns false if a value is not finite. */
+bool dyn_pairs_gather(dyn_softmax *softmax, const int32_t *keys, int count);
+void dyn_pairs_scores(dyn_softmax *softmax, int panel, int count);
+void dyn_pairs_values(dyn_softmax *softmax, int count, const float *shrink, float *outputs);
+
+#endif

@@ -1,0 +1,54 @@
+/* One block for a tile of few rows. */
+#include "execute/block.h"
+
+#include "core/visibility.h"
+
+/* Zero times a hidden NaN would still be NaN, so hidden values are never read. */
+static const float *const *without_hidden(const dyn_softmax *softmax, int count,
+                                          const float **values) {
+    for (int j = 0; j < count + DYN_BLOCK_SLACK; j++) {
+        bool hidden = j >= count || softmax->scores[j] == -INFINITY;
+        values[j] = hidden ? softmax->zeros : softmax->values[j];
+    }
+    return values;
+}
+
+void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count) {
+    const dyn_head *head = softmax->head;
+    const dyn_kernels *kernels = head->kernels;
+    int32_t lowest = keys[0];
+    int32_t highest = keys[0];
+    for (int j = 1; j < count; j++) {
+        lowest = keys[j] < lowest ? keys[j] : lowest;
+        highest = keys[j] > highest ? keys[j] : highest;
+    }
+    dyn_gather_keys(softmax, keys, count);
+    dyn_gather_values(softmax, keys, count);
+    float *scores = softmax->scores;
+    for (int r = 0; r < softmax->rows; r++) {
+        int64_t row = softmax->first_row + r;
+        kernels->row_scores(softmax->queries + r * head->head_size, head->head_size, softmax->keys,
+                            count, scores);
+        if (head->softcap != 0)
+            kernels->softcap(scores, count, head->softcap);
+        dyn_range reach = dyn_reach(head, row, 1);
+        int hidden = 0;
+        if (dyn_has_modifiers(head) || lowest < reach.begin || highest >= reach.end)
+            hidden = dyn_modify_scores(head, row, keys, count, scores, 1);
+        softmax->kept += count - hidden;
+        const float *visible[DYN_BLOCK + DYN_BLOCK_SLACK];
+        const float *const *values =
+            hidden ? without_hidden(softmax, count, visible) : softmax->values;
+
+        float maximum = kernels->row_max(scores, count);
+        float shrink = 1;
+        if (maximum > softmax->maxima[r]) {
+            kernels->row_exp(&softmax->maxima[r], 1, maximum, &shrink);
+            softmax->maxima[r] = maximum;
+        }
+        float sum = kernels->row_exp(scores, count, softmax->maxima[r], scores);
+        softmax->sums[r] = softmax->sums[r] * shrink + sum;
+        kernels->row_values(scores, head->value_size, values, count, shrink,
+                            softmax->outputs + r * dyn_padded_size(head->value_size));
+    }
+}

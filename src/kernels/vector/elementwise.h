@@ -1,0 +1,50 @@
+/* Plain loops that the compiler vectorises for each instruction set. */
+#ifndef DYN_VECTOR_ELEMENTWISE_H
+#define DYN_VECTOR_ELEMENTWISE_H
+
+#include "kernels/vector/row.h"
+
+static void widen(int dtype, const char *restrict source, int64_t count,
+                  float *restrict destination) {
+    if (dtype == DYNATTN_F32)
+        memcpy(destination, source, sizeof(float) * (size_t)count);
+    else if (dtype == DYNATTN_BF16)
+        for (int64_t i = 0; i < count; i++)
+            destination[i] = dyn_load(DYNATTN_BF16, source + 2 * i);
+    else
+        for (int64_t i = vec_widen_f16(source, count, destination); i < count; i++)
+            destination[i] = dyn_load(DYNATTN_F16, source + 2 * i);
+}
+
+static void narrow(int dtype, const float *restrict source, int64_t count,
+                   char *restrict destination) {
+    if (dtype == DYNATTN_F32)
+        memcpy(destination, source, sizeof(float) * (size_t)count);
+    else if (dtype == DYNATTN_BF16)
+        for (int64_t i = 0; i < count; i++)
+            dyn_store(DYNATTN_BF16, destination + 2 * i, source[i]);
+    else
+        for (int64_t i = 0; i < count; i++)
+            dyn_store(DYNATTN_F16, destination + 2 * i, source[i]);
+}
+
+static void softcap(float *scores, int64_t count, float cap) {
+    enum { PART = 128 };
+    for (int64_t done = 0; done < count; done += PART) {
+        float *score = scores + done;
+        float decay[PART];
+        int part = (int)dyn_min(PART, count - done);
+        for (int i = 0; i < part; i++)
+            decay[i] = -2 * fabsf(score[i] / cap);
+        row_exp(decay, part, 0, decay);
+        for (int i = 0; i < part; i++) { /* near 0 the series avoids cancellation */
+            float x = score[i] / cap;
+            float x2 = x * x;
+            float series = 1 + x2 * (-1 / 3.0F + x2 * (2 / 15.0F + x2 * (-17 / 315.0F)));
+            float ratio = copysignf((1 - decay[i]) / (1 + decay[i]), x);
+            score[i] = x2 < 0.05F ? score[i] * series : cap * ratio;
+        }
+    }
+}
+
+#endif

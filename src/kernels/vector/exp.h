@@ -1,0 +1,31 @@
+/* The exponential that every softmax here uses.
+ *
+ * The headers in this folder are bodies, compiled once for each instruction set after a header
+ * that defines `vec`, its operations and the register tile: LANES, TILE_VECS and TILE_COLUMNS. */
+#ifndef DYN_VECTOR_EXP_H
+#define DYN_VECTOR_EXP_H
+
+#include "core/base.h"
+#include "core/dtype.h"
+#include "kernels/kernels.h"
+
+/* Callers pass constant sizes, which must reach the loops for sums to stay in registers. */
+#define DYN_INLINE static inline __attribute__((always_inline))
+#define DYN_UNROLL _Pragma("GCC unroll 16")
+
+/* For x <= 0, within 3e-7 near 0. Exactly 0 below -60, which keeps slow subnormal numbers out of
+ * the sums, and NaN for NaN. */
+DYN_INLINE vec vec_exp(vec x) {
+    const vec log2e = vec_set(1.44269504F);
+    const vec rounder = vec_set(0x1.8p23F + 127); /* leaves the biased exponent in the low bits */
+    vec exponent = vec_fma(x, log2e, rounder);
+    vec f = vec_fma(x, log2e, vec_sub(rounder, exponent));
+    vec power = vec_fma(f, vec_set(1.32647272e-3F), vec_set(9.67151264e-3F));
+    power = vec_fma(f, power, vec_set(5.55073374e-2F));
+    power = vec_fma(f, power, vec_set(2.40222421e-1F));
+    power = vec_fma(f, power, vec_set(6.93146978e-1F));
+    power = vec_fma(f, power, vec_set(1));
+    return vec_zero_below(vec_mul(power, vec_low_bits_as_exponent(exponent)), x, vec_set(-60));
+}
+
+#endif

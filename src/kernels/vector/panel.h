@@ -1,0 +1,134 @@
+/* Attention for a panel of rows that share their keys. */
+#ifndef DYN_VECTOR_PANEL_H
+#define DYN_VECTOR_PANEL_H
+
+#include "kernels/vector/exp.h"
+
+enum { TILE_LANES = LANES * TILE_VECS, LINE_FLOATS = 16 };
+
+DYN_INLINE void score_tile(const float *queries, int size, const float *const *keys,
+                           const float *const *ahead, float *scores) {
+    vec sum[TILE_COLUMNS][TILE_VECS];
+    const float *key[TILE_COLUMNS];
+    DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
+        key[j] = keys[j];
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) sum[j][v] = vec_set(0);
+    }
+    for (int64_t line = 0; line < size; line += LINE_FLOATS) {
+        DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) __builtin_prefetch(ahead[j] + line);
+        int64_t end = dyn_min(line + LINE_FLOATS, size);
+        _Pragma("GCC unroll 2") for (int64_t c = line; c < end; c++) {
+            vec q[TILE_VECS];
+            DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+                q[v] = vec_load(queries + c * DYN_PANEL + v * LANES);
+            }
+            DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
+                vec k = vec_set(key[j][c]);
+                DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+                    sum[j][v] = vec_fma(q[v], k, sum[j][v]);
+                }
+            }
+        }
+    }
+    DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+            vec_store(scores + j * DYN_PANEL + v * LANES, sum[j][v]);
+        }
+    }
+}
+
+static void panel_scores(const float *queries, int rows, int size, const float *const *keys,
+                         const float *const *values, int count, float *scores) {
+    /* Kept keys are scattered, so passes take turns to fetch the next keys and these values. */
+    for (int j = 0; j < count; j += TILE_COLUMNS)
+        for (int lane = 0; lane < rows; lane += TILE_LANES)
+            score_tile(queries + lane, size, keys + j, lane ? values + j : keys + j + TILE_COLUMNS,
+                       scores + j * DYN_PANEL + lane);
+}
+
+static void panel_softmax(float *scores, int rows, int count, float *maxima, float *sums,
+                          float *shrink) {
+    for (int lane = 0; lane < rows; lane += TILE_LANES) {
+        vec highest[TILE_VECS];
+        vec sum[TILE_VECS];
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+            highest[v] = vec_load(maxima + lane + v * LANES);
+            sum[v] = vec_set(0);
+        }
+        for (int j = 0; j < count; j++) {
+            DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+                highest[v] = vec_max(vec_load(scores + j * DYN_PANEL + lane + v * LANES), highest[v]);
+            }
+        }
+        for (int j = 0; j < count; j++) {
+            DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+                float *at = scores + j * DYN_PANEL + lane + v * LANES;
+                vec weight = vec_exp(vec_sub(vec_load(at), highest[v]));
+                vec_store(at, weight);
+                sum[v] = vec_add(sum[v], weight);
+            }
+        }
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+            int at = lane + v * LANES;
+            vec factor = vec_exp(vec_sub(vec_load(maxima + at), highest[v]));
+            vec_store(shrink + at, factor);
+            vec_store(maxima + at, highest[v]);
+            vec_store(sums + at, vec_fma(vec_load(sums + at), factor, sum[v]));
+        }
+    }
+}
+
+/* Channels [first, first + channels) of the output. */
+DYN_INLINE void value_tile(const float *weights, int64_t first, const int channels,
+                           const float *const *values, int count, const float *shrink,
+                           float *outputs) {
+    vec sum[TILE_COLUMNS][TILE_VECS];
+    outputs += first * DYN_PANEL;
+    DYN_UNROLL for (int c = 0; c < channels; c++) {
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+            sum[c][v] = vec_mul(vec_load(outputs + c * DYN_PANEL + v * LANES),
+                                vec_load(shrink + v * LANES));
+        }
+    }
+    _Pragma("GCC unroll 2") for (int64_t j = 0; j < count; j++) {
+        const float *value = values[j] + first;
+        vec weight[TILE_VECS];
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+            weight[v] = vec_load(weights + j * DYN_PANEL + v * LANES);
+        }
+        DYN_UNROLL for (int c = 0; c < channels; c++) {
+            vec element = vec_set(value[c]);
+            DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+                sum[c][v] = vec_fma(weight[v], element, sum[c][v]);
+            }
+        }
+    }
+    DYN_UNROLL for (int c = 0; c < channels; c++) {
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+            vec_store(outputs + c * DYN_PANEL + v * LANES, sum[c][v]);
+        }
+    }
+}
+
+static void panel_values(const float *weights, int rows, int size, const float *const *values,
+                         int count, const float *shrink, float *outputs) {
+    /* Tiles of four finish the channels, since narrower ones wait on latency. */
+    int wide_end = size / TILE_COLUMNS * TILE_COLUMNS;
+    if ((size - wide_end) % 4 == 2 && wide_end > 0 && TILE_COLUMNS % 4 == 2)
+        wide_end -= TILE_COLUMNS;
+    for (int c = 0; c < size;) {
+        int channels = c < wide_end ? TILE_COLUMNS : size - c >= 4 ? 4 : 1;
+        for (int lane = 0; lane < rows; lane += TILE_LANES) {
+            const float *w = weights + lane;
+            if (c < wide_end)
+                value_tile(w, c, TILE_COLUMNS, values, count, shrink + lane, outputs + lane);
+            else if (channels == 4)
+                value_tile(w, c, 4, values, count, shrink + lane, outputs + lane);
+            else
+                value_tile(w, c, 1, values, count, shrink + lane, outputs + lane);
+        }
+        c += channels;
+    }
+}
+
+#endif

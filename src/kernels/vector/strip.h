@@ -1,0 +1,49 @@
+/* Estimating and ranking one row's scores for a strip of keys that lie across the lanes. */
+#ifndef DYN_VECTOR_STRIP_H
+#define DYN_VECTOR_STRIP_H
+
+#include "kernels/vector/exp.h"
+
+enum { STRIP_VECS = DYN_STRIP / LANES < 8 ? DYN_STRIP / LANES : 8 };
+
+static void strip_scores(const float *elements, const int32_t *places, int count,
+                         const float *strip, float factor, float *scores) {
+    for (int key = 0; key < DYN_STRIP; key += STRIP_VECS * LANES) {
+        vec sum[STRIP_VECS];
+        DYN_UNROLL for (int v = 0; v < STRIP_VECS; v++) sum[v] = vec_set(0);
+        for (int i = 0; i < count; i++) {
+            vec element = vec_set(elements[i]);
+            const float *channel = strip + places[i] + key;
+            DYN_UNROLL for (int v = 0; v < STRIP_VECS; v++) {
+                sum[v] = vec_fma(element, vec_load(channel + v * LANES), sum[v]);
+            }
+        }
+        DYN_UNROLL for (int v = 0; v < STRIP_VECS; v++) {
+            vec_store(scores + key + v * LANES, vec_mul(sum[v], vec_set(factor)));
+        }
+    }
+}
+
+static inline uint64_t above(const float *scores, float bar) {
+    uint64_t bits = 0;
+    DYN_UNROLL for (int key = 0; key < DYN_STRIP; key += LANES) {
+        bits |= (uint64_t)vec_bits_above(vec_load(scores + key), vec_set(bar)) << key;
+    }
+    return bits;
+}
+
+/* Quickselect on bitmaps. The pivot is the lowest index left, so it wins its ties. */
+static uint64_t top(const float *scores, uint64_t candidates, int keep) {
+    uint64_t kept = 0;
+    while (keep > 0 && dyn_count_bits(candidates) > keep) {
+        uint64_t higher = above(scores, scores[dyn_lowest_bit(candidates)]) & candidates;
+        uint64_t enough = dyn_count_bits(higher) >= keep ? ~UINT64_C(0) : 0;
+        uint64_t taken = (higher | (candidates & -candidates)) & ~enough;
+        kept |= taken;
+        keep -= dyn_count_bits(taken);
+        candidates &= (higher | ~enough) & ~taken;
+    }
+    return keep > 0 ? kept | candidates : kept;
+}
+
+#endif

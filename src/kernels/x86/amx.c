@@ -1,0 +1,107 @@
+/* AMX, for the int8 estimate and for bf16 products. Every tile is 16 rows of 64 bytes. */
+#include "kernels/x86/avx512_ops.h"
+
+#include "kernels/vector/dot4.h"
+
+#include <stdatomic.h>
+
+enum { TILE_ROWS = 16, TILE_BYTES = 64, PANEL_BYTES = 4 * DYN_PANEL, MAX_QUADS = 64 };
+
+/* GCC's tile intrinsics under-declare the memory that they touch. */
+static inline void memory_barrier(void) {
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* Configured in every call, because other libraries on this thread use the tiles too. */
+static void enter(void) {
+    struct {
+        uint8_t palette, start_row, reserved[14];
+        uint16_t bytes[16];
+        uint8_t rows[16];
+    } configuration = {.palette = 1};
+    for (int tile = 0; tile < 8; tile++) {
+        configuration.bytes[tile] = TILE_BYTES;
+        configuration.rows[tile] = TILE_ROWS;
+    }
+    __asm__ volatile("" : : "r"(&configuration) : "memory");
+    _tile_loadconfig(&configuration);
+}
+
+static void leave(void) {
+    _tile_release();
+}
+
+static void pair_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
+                         const uint32_t *right, float *product) {
+    memory_barrier();
+    for (int first = 0; first < count; first += TILE_ROWS) {
+        float *out = product + first * DYN_PANEL;
+        _tile_loadd(0, out, PANEL_BYTES);
+        _tile_loadd(1, out + LANES, PANEL_BYTES);
+        for (int p = 0; p < pairs; p += TILE_ROWS) {
+            _tile_loadd(4, left + first * left_stride + p, 4 * left_stride);
+            _tile_loadd(6, right + p * DYN_PANEL, PANEL_BYTES);
+            _tile_loadd(7, right + p * DYN_PANEL + LANES, PANEL_BYTES);
+            _tile_dpbf16ps(0, 4, 6);
+            _tile_dpbf16ps(1, 4, 7);
+        }
+        _tile_stored(0, out, PANEL_BYTES);
+        _tile_stored(1, out + LANES, PANEL_BYTES);
+    }
+    memory_barrier();
+}
+
+/* sums[row][key] for one run of keys. */
+static void multiply_run(const uint32_t *factors, int quads, const uint8_t *run, int32_t *sums) {
+    memory_barrier();
+    _tile_zero(0);
+    _tile_zero(1);
+    _tile_zero(2);
+    _tile_zero(3);
+    for (int quad = 0; quad < quads; quad += TILE_ROWS) {
+        _tile_loadd(4, factors + quad, 4 * quads);
+        _tile_loadd(5, factors + TILE_ROWS * quads + quad, 4 * quads);
+        _tile_loadd(6, run + quad * DYN_QUAD_BYTES, DYN_QUAD_BYTES);
+        _tile_loadd(7, run + quad * DYN_QUAD_BYTES + TILE_BYTES, DYN_QUAD_BYTES);
+        _tile_dpbssd(0, 4, 6);
+        _tile_dpbssd(1, 4, 7);
+        _tile_dpbssd(2, 5, 6);
+        _tile_dpbssd(3, 5, 7);
+    }
+    _tile_stored(0, sums, 4 * DYN_RUN);
+    _tile_stored(1, sums + LANES, 4 * DYN_RUN);
+    _tile_stored(2, sums + TILE_ROWS * DYN_RUN, 4 * DYN_RUN);
+    _tile_stored(3, sums + TILE_ROWS * DYN_RUN + LANES, 4 * DYN_RUN);
+    memory_barrier();
+}
+
+static void best_estimates(const dyn_probe *probe, const uint8_t *keys, int runs, float *results) {
+    int quads = probe->quads;
+    if (quads % TILE_ROWS != 0 || quads > MAX_QUADS || probe->rows < TILE_ROWS) {
+        best_estimates_dot4(probe, keys, runs, results);
+        return;
+    }
+    /* A tile takes every quad at once, so those not chosen get zero factors. */
+    _Alignas(TILE_BYTES) uint32_t factors[DYN_PANEL * MAX_QUADS];
+    _Alignas(TILE_BYTES) int32_t sums[DYN_PANEL * DYN_RUN];
+    memset(factors, 0, sizeof(uint32_t) * DYN_PANEL * (size_t)quads);
+    for (int i = 0; i < probe->chosen_count; i++)
+        for (int r = 0; r < DYN_PANEL; r++)
+            factors[r * quads + probe->chosen[i]] = probe->remainder[i * DYN_PANEL + r];
+    for (int run = 0; run < runs; run++, keys += quads * DYN_QUAD_BYTES) {
+        multiply_run(factors, quads, keys, sums);
+        ivec best[DOT_VECS] = {ivec_set(INT32_MIN), ivec_set(INT32_MIN)};
+        for (int r = 0; r < probe->rows; r++)
+            for (int v = 0; v < DOT_VECS; v++)
+                best[v] = ivec_max(best[v], ivec_add(ivec_load(sums + r * DYN_RUN + v * LANES),
+                                                     ivec_set(probe->start[r])));
+        dot_mean(probe, keys, best, results + run * DYN_RUN);
+    }
+}
+
+void dyn_fill_amx(dyn_kernels *kernels) {
+    kernels->enter = enter;
+    kernels->leave = leave;
+    kernels->pair_product = pair_product;
+    kernels->best_estimates = best_estimates;
+}

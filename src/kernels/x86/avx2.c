@@ -1,0 +1,153 @@
+/* AVX2 with FMA and F16C. */
+#include "core/dtype.h"
+
+#include <immintrin.h>
+
+enum { LANES = 8, TILE_VECS = 2, TILE_COLUMNS = 6 };
+typedef __m256 vec;
+
+/* clang-format off */
+static inline vec vec_set(float x) { return _mm256_set1_ps(x); }
+static inline vec vec_load(const float *at) { return _mm256_loadu_ps(at); }
+static inline void vec_store(float *at, vec x) { _mm256_storeu_ps(at, x); }
+static inline vec vec_add(vec a, vec b) { return _mm256_add_ps(a, b); }
+static inline vec vec_sub(vec a, vec b) { return _mm256_sub_ps(a, b); }
+static inline vec vec_mul(vec a, vec b) { return _mm256_mul_ps(a, b); }
+static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+static inline vec vec_max(vec a, vec b) { return _mm256_max_ps(a, b); }
+/* clang-format on */
+
+static inline float vec_total(vec x) {
+    __m128 half = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    half = _mm_add_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
+}
+
+static inline uint32_t vec_bits_above(vec x, vec bar) {
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(x, bar, _CMP_GT_OQ));
+}
+
+static inline vec vec_zero_below(vec x, vec test, vec bar) {
+    return _mm256_and_ps(x, _mm256_cmp_ps(test, bar, _CMP_NLT_UQ));
+}
+
+static inline vec vec_low_bits_as_exponent(vec x) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(x), 23));
+}
+
+static inline int64_t vec_widen_f16(const char *source, int64_t count, float *destination) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store(destination + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(source + 2 * i))));
+    return i;
+}
+
+#include "kernels/vector/body.h"
+
+/* Eight rows by four columns. */
+static inline void transpose_tile(const float *source, int64_t source_stride, float *destination,
+                                  int64_t destination_stride) {
+    vec row[4];
+    DYN_UNROLL for (int r = 0; r < 4; r++) {
+        row[r] = _mm256_loadu2_m128(source + (r + 4) * source_stride, source + r * source_stride);
+    }
+    vec low01 = _mm256_unpacklo_ps(row[0], row[1]);
+    vec high01 = _mm256_unpackhi_ps(row[0], row[1]);
+    vec low23 = _mm256_unpacklo_ps(row[2], row[3]);
+    vec high23 = _mm256_unpackhi_ps(row[2], row[3]);
+    vec_store(destination, _mm256_shuffle_ps(low01, low23, 0x44));
+    vec_store(destination + destination_stride, _mm256_shuffle_ps(low01, low23, 0xEE));
+    vec_store(destination + 2 * destination_stride, _mm256_shuffle_ps(high01, high23, 0x44));
+    vec_store(destination + 3 * destination_stride, _mm256_shuffle_ps(high01, high23, 0xEE));
+}
+
+static void transpose(const void *source, int64_t source_stride, int rows, int columns,
+                      void *destination, int64_t destination_stride) {
+    const float *from = source;
+    float *to = destination;
+    int whole_rows = rows / 8 * 8;
+    int whole_columns = columns / 4 * 4;
+    for (int64_t r = 0; r < whole_rows; r += 8)
+        for (int64_t c = 0; c < whole_columns; c += 4)
+            transpose_tile(from + r * source_stride + c, source_stride,
+                           to + c * destination_stride + r, destination_stride);
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = r < whole_rows ? whole_columns : 0; c < columns; c++)
+            memcpy(to + c * destination_stride + r, from + r * source_stride + c, sizeof *to);
+}
+
+/* The estimate stays in 16 bits, two channels a step. Sums may wrap on the way, because of the
+ * keys' offset, but each result fits: see DYN_ESTIMATE_LIMIT. */
+enum { PAIR_ROWS = 4 };
+
+DYN_INLINE void add_pair(__m256i sum[2], const __m256i keys[2], const uint32_t *word) {
+    __m256i factors = _mm256_set1_epi32((int32_t)*word);
+    DYN_UNROLL for (int v = 0; v < 2; v++) {
+        sum[v] = _mm256_add_epi16(sum[v], _mm256_maddubs_epi16(keys[v], factors));
+        /* Stops GCC from regrouping the additions, which spills the sums. */
+        __asm__("" : "+x"(sum[v]));
+    }
+}
+
+DYN_INLINE void load_pair(const uint8_t *quad, int pair, __m256i keys[2]) {
+    DYN_UNROLL for (int v = 0; v < 2; v++) {
+        keys[v] = _mm256_load_si256((const __m256i *)quad + 2 * pair + v);
+    }
+}
+
+DYN_INLINE void best_of_rows(const dyn_probe *probe, int row, const uint32_t *starts,
+                             const uint8_t *run, __m256i best[2]) {
+    __m256i sum[PAIR_ROWS][2];
+    DYN_UNROLL for (int r = 0; r < PAIR_ROWS; r++) {
+        sum[r][0] = sum[r][1] = _mm256_set1_epi32((int32_t)starts[row + r]);
+    }
+    const uint32_t *words = probe->remainder + row;
+    for (int64_t i = 0; i < probe->chosen_count; i++, words += 2 * DYN_PANEL) {
+        const uint8_t *quad = run + (int64_t)probe->chosen[i] * DYN_QUAD_BYTES;
+        DYN_UNROLL for (int pair = 0; pair < 2; pair++) {
+            __m256i keys[2];
+            load_pair(quad, pair, keys);
+            DYN_UNROLL for (int r = 0; r < PAIR_ROWS; r++) {
+                add_pair(sum[r], keys, words + pair * DYN_PANEL + r);
+            }
+        }
+    }
+    DYN_UNROLL for (int r = 0; r < PAIR_ROWS; r++) {
+        DYN_UNROLL for (int v = 0; v < 2; v++) best[v] = _mm256_max_epi16(best[v], sum[r][v]);
+    }
+}
+
+static void best_estimates(const dyn_probe *probe, const uint8_t *keys, int runs, float *results) {
+    uint32_t starts[DYN_PANEL];
+    for (int r = 0; r < DYN_PANEL; r++)
+        starts[r] = ((uint32_t)probe->start[r] & 0xFFFF) * 0x10001;
+    int64_t run_bytes = (int64_t)probe->quads * DYN_QUAD_BYTES;
+    for (int run = 0; run < runs; run++, keys += run_bytes, results += DYN_RUN) {
+        __m256i mean[2];
+        mean[0] = mean[1] = _mm256_set1_epi16((int16_t)probe->mean_start);
+        for (int64_t quad = 0; quad < probe->quads; quad++) {
+            DYN_UNROLL for (int pair = 0; pair < 2; pair++) {
+                __m256i pairs[2];
+                load_pair(keys + quad * DYN_QUAD_BYTES, pair, pairs);
+                add_pair(mean, pairs, probe->mean + 2 * quad + pair);
+            }
+        }
+        __m256i best[2] = {_mm256_set1_epi16(INT16_MIN), _mm256_set1_epi16(INT16_MIN)};
+        for (int row = 0; row < probe->rows; row += PAIR_ROWS)
+            best_of_rows(probe, row, starts, keys, best);
+        DYN_UNROLL for (int v = 0; v < 2; v++) {
+            __m256i total = _mm256_add_epi16(best[v], mean[v]);
+            __m256i low = _mm256_cvtepi16_epi32(_mm256_castsi256_si128(total));
+            __m256i high = _mm256_cvtepi16_epi32(_mm256_extracti128_si256(total, 1));
+            vec_store(results + 16 * v, _mm256_cvtepi32_ps(low));
+            vec_store(results + 16 * v + 8, _mm256_cvtepi32_ps(high));
+        }
+    }
+}
+
+void dyn_fill_avx2(dyn_kernels *kernels) {
+    fill_shared_kernels(kernels);
+    kernels->interleave = 2;
+    kernels->transpose = transpose;
+    kernels->best_estimates = best_estimates;
+}

@@ -1,0 +1,11 @@
+/* AVX-512 with VNNI. */
+#include "kernels/x86/avx512_ops.h"
+
+#include "kernels/vector/body.h"
+#include "kernels/vector/dot4.h"
+
+void dyn_fill_avx512(dyn_kernels *kernels) {
+    fill_shared_kernels(kernels);
+    kernels->interleave = 4;
+    kernels->best_estimates = best_estimates_dot4;
+}

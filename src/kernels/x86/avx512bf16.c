@@ -1,0 +1,45 @@
+/* AVX-512 BF16: products of bf16 pairs, summed in f32. */
+#include "kernels/x86/avx512_ops.h"
+
+#include "core/dtype.h"
+#include "kernels/kernels.h"
+
+static inline __m512bh as_pairs(ivec words) {
+    __m512bh pairs;
+    memcpy(&pairs, &words, sizeof pairs);
+    return pairs;
+}
+
+static void pair_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
+                         const uint32_t *right, float *product) {
+    for (int first = 0; first < count; first += TILE_COLUMNS) {
+        float *out = product + first * DYN_PANEL;
+        vec sum[TILE_COLUMNS][TILE_VECS];
+        for (int i = 0; i < TILE_COLUMNS; i++)
+            for (int v = 0; v < TILE_VECS; v++)
+                sum[i][v] = vec_load(out + i * DYN_PANEL + v * LANES);
+        for (int p = 0; p < pairs; p++) {
+            for (int i = 0; i < TILE_COLUMNS; i++) {
+                __m512bh pair = as_pairs(ivec_set((int32_t)left[(first + i) * left_stride + p]));
+                for (int v = 0; v < TILE_VECS; v++)
+                    sum[i][v] = _mm512_dpbf16_ps(
+                        sum[i][v], as_pairs(ivec_load(right + p * DYN_PANEL + v * LANES)), pair);
+            }
+        }
+        for (int i = 0; i < TILE_COLUMNS; i++)
+            for (int v = 0; v < TILE_VECS; v++)
+                vec_store(out + i * DYN_PANEL + v * LANES, sum[i][v]);
+    }
+}
+
+static void pair_up(const float *restrict panel, int pairs, uint32_t *restrict words) {
+    for (int p = 0; p < pairs; p++, panel += 2 * DYN_PANEL, words += DYN_PANEL)
+        for (int lane = 0; lane < DYN_PANEL; lane++)
+            words[lane] =
+                dyn_to_bf16(panel[lane]) | (uint32_t)dyn_to_bf16(panel[DYN_PANEL + lane]) << 16;
+}
+
+void dyn_fill_avx512bf16(dyn_kernels *kernels) {
+    kernels->pair_product = pair_product;
+    kernels->pair_up = pair_up;
+}

@@ -1,0 +1,28 @@
+/* AVX-VNNI adds only the byte dot product to AVX2. */
+#include <immintrin.h>
+#include <stdint.h>
+
+enum { LANES = 8, DOT_ROWS = 4 };
+typedef __m256i ivec;
+
+/* clang-format off */
+static inline ivec ivec_set(int32_t x) { return _mm256_set1_epi32(x); }
+static inline ivec ivec_load(const uint8_t *at) { return _mm256_loadu_si256((const void *)at); }
+static inline ivec ivec_add(ivec a, ivec b) { return _mm256_add_epi32(a, b); }
+static inline ivec ivec_max(ivec a, ivec b) { return _mm256_max_epi32(a, b); }
+/* clang-format on */
+
+static inline ivec ivec_dot4(ivec sum, ivec keys, ivec factors) {
+    return _mm256_dpbusd_avx_epi32(sum, keys, factors);
+}
+
+static inline void ivec_store_floats(float *at, ivec x) {
+    _mm256_storeu_ps(at, _mm256_cvtepi32_ps(x));
+}
+
+#include "kernels/vector/dot4.h"
+
+void dyn_fill_avxvnni(dyn_kernels *kernels) {
+    kernels->interleave = 4;
+    kernels->best_estimates = best_estimates_dot4;
+}

@@ -1,0 +1,217 @@
+#include "predict/cache.h"
+
+#include "core/error.h"
+#include "core/visibility.h"
+#include "predict/predictor.h"
+
+#include <inttypes.h>
+
+typedef struct item {
+    int64_t key_begin;
+    int64_t complete; /* segments that later calls can trust */
+    int64_t packed;   /* those, and perhaps a partial one for the call in hand */
+    int64_t capacity;
+    char *segments; /* [segment][key head] */
+} item;
+
+struct dynattn_cache {
+    dynattn_hooks hooks;
+    int64_t batch, kv_heads;
+    int head_size, interleave;
+    item *items;
+};
+
+static size_t segment_row_bytes(const dynattn_cache *cache) {
+    return (size_t)cache->kv_heads * dyn_segment_bytes(cache->head_size);
+}
+
+static dyn_segment *segment_at(const dynattn_cache *cache, const item *it, int64_t index,
+                               int64_t kv_index) {
+    size_t number = (size_t)(index * cache->kv_heads + kv_index);
+    return (dyn_segment *)(it->segments + number * dyn_segment_bytes(cache->head_size));
+}
+
+const dyn_segment *dyn_cached_segment(const dynattn_cache *cache, const dyn_head *head,
+                                      int64_t index) {
+    const item *it = &cache->items[head->item];
+    return index < it->packed ? segment_at(cache, it, index, head->kv_index) : NULL;
+}
+
+static item *new_items(const dynattn_cache *cache, int64_t count) {
+    item *items = dyn_allocate(&cache->hooks, (size_t)count * sizeof *items);
+    if (items)
+        memset(items, 0, (size_t)count * sizeof *items);
+    return items;
+}
+
+static void free_items(item *items, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        dyn_free(items[i].segments);
+    dyn_free(items);
+}
+
+/* Gives `it` storage of its own for `capacity` segments, holding its complete ones. The old
+ * storage is left to the caller. */
+static bool reallocate(const dynattn_cache *cache, item *it, int64_t capacity) {
+    dyn_arena size = {0};
+    dyn_take(&size, capacity, segment_row_bytes(cache));
+    char *segments = dyn_allocate(&cache->hooks, size.used);
+    if (!segments)
+        return false;
+    if (it->complete > 0)
+        memcpy(segments, it->segments, (size_t)it->complete * segment_row_bytes(cache));
+    it->segments = segments;
+    it->capacity = capacity;
+    return true;
+}
+
+dynattn_status dynattn_cache_create(const dynattn_hooks *hooks, dynattn_cache **cache) {
+    if (!cache)
+        return DYN_INVALID("cache is NULL");
+    dynattn_cache empty = {0};
+    DYN_TRY(dyn_read_hooks(hooks, &empty.hooks));
+    *cache = dyn_allocate(&empty.hooks, sizeof empty);
+    if (!*cache)
+        return DYN_NO_MEMORY("the cache");
+    **cache = empty;
+    return DYNATTN_OK;
+}
+
+void dynattn_cache_destroy(dynattn_cache *cache) {
+    if (!cache)
+        return;
+    free_items(cache->items, cache->batch);
+    dyn_free(cache);
+}
+
+dynattn_status dynattn_cache_crop(dynattn_cache *cache, int64_t length) {
+    if (!cache)
+        return DYN_INVALID("cache is NULL");
+    if (length < 0)
+        return DYN_INVALID("length is negative");
+    for (item *it = cache->items; it && it < cache->items + cache->batch; it++)
+        it->complete = dyn_clamp((length - it->key_begin) / DYN_SEGMENT, 0, it->complete);
+    if (length == 0) {
+        free_items(cache->items, cache->batch);
+        *cache = (dynattn_cache){.hooks = cache->hooks};
+    }
+    return DYNATTN_OK;
+}
+
+dynattn_status dynattn_cache_reorder(dynattn_cache *cache, const int64_t *sources, int64_t count) {
+    if (!cache || !sources)
+        return DYN_INVALID("%s is NULL", cache ? "sources" : "cache");
+    if (count < 1 || count > DYNATTN_MAX_HEADS)
+        return DYN_INVALID("count must be from 1 to %d", DYNATTN_MAX_HEADS);
+    for (int64_t i = 0; i < count; i++)
+        if (sources[i] < 0 || (cache->items && sources[i] >= cache->batch))
+            return DYN_INVALID("sources[%" PRId64 "] is not an item of the cache's batch", i);
+    if (!cache->items)
+        return DYNATTN_OK;
+    item *items = new_items(cache, count);
+    for (int64_t i = 0; items && i < count; i++) {
+        item copy = cache->items[sources[i]];
+        if (reallocate(cache, &copy, copy.capacity)) {
+            items[i] = copy;
+        } else {
+            free_items(items, i);
+            items = NULL;
+        }
+    }
+    if (!items)
+        return DYN_NO_MEMORY("the reordered cache");
+    free_items(cache->items, cache->batch);
+    cache->items = items;
+    cache->batch = count;
+    return DYNATTN_OK;
+}
+
+static dynattn_status adopt_shape(dynattn_cache *cache, const dyn_call *call) {
+    const int64_t *shape = call->problem->k.shape;
+    if (cache->items) {
+        if (cache->batch != shape[0] || cache->kv_heads != shape[1] || cache->head_size != shape[3])
+            return DYN_INVALID("cache holds keys of another batch, head count or head size than "
+                               "k; reorder it, or crop it to 0");
+        return DYNATTN_OK;
+    }
+    cache->items = new_items(cache, shape[0]);
+    if (!cache->items)
+        return DYN_NO_MEMORY("the packed keys");
+    cache->batch = shape[0];
+    cache->kv_heads = shape[1];
+    cache->head_size = (int)shape[3];
+    return DYNATTN_OK;
+}
+
+/* Decides what to pack for one item, and makes room for it. */
+static dynattn_status plan_item(dynattn_cache *cache, const dyn_call *call, int64_t index) {
+    item *it = &cache->items[index];
+    dyn_head head = dyn_call_head(call, index, 0);
+    if (it->key_begin != head.key_begin || cache->interleave != call->kernels.interleave)
+        it->complete = 0;
+    it->key_begin = head.key_begin;
+    /* A decoding step runs its last few keys exactly, which costs less than packing them. */
+    bool with_partial = !call->settings.cache || head.rows > DYN_FEW_ROWS ||
+                        call->driver == &dyn_predict_driver;
+    it->complete = dyn_min(it->complete, head.keys / DYN_SEGMENT);
+    it->packed = (head.keys + (with_partial ? DYN_SEGMENT - 1 : 0)) / DYN_SEGMENT;
+    if (it->packed > it->capacity) {
+        char *old = it->segments;
+        if (!reallocate(cache, it, dyn_max(it->packed, it->capacity + it->capacity / 2)))
+            return DYN_NO_MEMORY("the packed keys");
+        dyn_free(old);
+    }
+    return DYNATTN_OK;
+}
+
+typedef struct packing {
+    const dynattn_cache *cache;
+    const dyn_call *call;
+    int64_t most_new; /* segments, for any one item */
+    char *scratch;
+} packing;
+
+static void pack_task(void *argument, int worker, int64_t task) {
+    const packing *p = argument;
+    const dynattn_problem *problem = p->call->problem;
+    int64_t kv_heads = p->cache->kv_heads;
+    int64_t kv_index = task % kv_heads;
+    int64_t number = task / kv_heads / p->most_new;
+    const item *it = &p->cache->items[number];
+    int64_t index = it->complete + task / kv_heads % p->most_new;
+    if (index >= it->packed)
+        return;
+    dyn_head head = dyn_call_head(p->call, number, kv_index * (problem->q.shape[1] / kv_heads));
+    uint64_t live[DYN_SEGMENT_WORDS];
+    dyn_find_live_keys(problem, head.kernels, number, kv_index, index * DYN_SEGMENT, live);
+    dyn_pack_segment(&head, index * DYN_SEGMENT, live,
+                     p->scratch + (size_t)worker * dyn_segment_scratch_bytes(head.head_size),
+                     segment_at(p->cache, it, index, kv_index));
+}
+
+dynattn_status dyn_cache_update(dynattn_cache *cache, dyn_call *call) {
+    DYN_TRY(adopt_shape(cache, call));
+    packing p = {cache, call, 0, NULL};
+    for (int64_t i = 0; i < cache->batch; i++) {
+        DYN_TRY(plan_item(cache, call, i));
+        p.most_new = dyn_max(p.most_new, cache->items[i].packed - cache->items[i].complete);
+        call->prepared_bytes += (size_t)cache->items[i].capacity * segment_row_bytes(cache);
+    }
+    cache->interleave = call->kernels.interleave;
+    if (p.most_new == 0)
+        return DYNATTN_OK;
+    p.scratch = dyn_allocate(&call->hooks,
+                             (size_t)call->workers * dyn_segment_scratch_bytes(cache->head_size));
+    if (!p.scratch)
+        return DYN_NO_MEMORY("packing the keys");
+    dyn_run_tasks(&call->hooks, call->workers, cache->batch * p.most_new * cache->kv_heads,
+                  pack_task, &p);
+    dyn_free(p.scratch);
+    for (int64_t i = 0; i < cache->batch; i++) {
+        /* Keys past every query's reach may be empty slots, to be filled later. */
+        dyn_head head = dyn_call_head(call, i, 0);
+        int64_t seen = head.rows > 0 ? dyn_reach(&head, 0, head.rows).end : 0;
+        cache->items[i].complete = dyn_max(cache->items[i].complete, seen / DYN_SEGMENT);
+    }
+    return DYNATTN_OK;
+}

@@ -1,0 +1,210 @@
+/* Estimates every row in integers: the tile's mean query meets all channels of the centred keys,
+ * and each row's remainder meets only the quads of channels that matter. */
+#include "predict/centered.h"
+
+#include "core/error.h"
+#include "predict/cache.h"
+
+#include <stdlib.h>
+extern float dyn_knobs[8];
+/* The variance, in squared units of score, that the quads left out may add to an estimate. */
+#define TOLERANCE dyn_knobs[0]
+
+typedef struct scratch {
+    dyn_split_queries panels[DYNATTN_MAX_TILE_ROWS / DYN_PANEL];
+    dyn_probe probe, single;
+    float *rows;
+} scratch;
+
+static void release(dyn_call *call) {
+    if (call->prepared != call->settings.cache)
+        dynattn_cache_destroy(call->prepared);
+}
+
+static dynattn_status prepare(dyn_call *call) {
+    dynattn_cache *cache = call->settings.cache;
+    if (!cache)
+        DYN_TRY(dynattn_cache_create(&call->hooks, &cache));
+    call->prepared = cache;
+    return dyn_cache_update(cache, call);
+}
+
+static void reserve(dyn_worker *worker, dyn_arena *arena) {
+    int64_t size = worker->call->problem->q.shape[3];
+    int quads = dyn_quads((int)size);
+    scratch *placed = worker->predictor_scratch = dyn_take(arena, 1, sizeof *placed);
+    scratch s = {.probe.quads = quads};
+    for (int panel = 0; panel * DYN_PANEL < worker->call->settings.tile_rows; panel++) {
+        s.panels[panel].mean = dyn_take(arena, size, sizeof(float));
+        s.panels[panel].variance = dyn_take(arena, size, sizeof(float));
+        s.panels[panel].remainder = dyn_take(arena, size * DYN_PANEL, sizeof(float));
+    }
+    s.rows = dyn_take(arena, size * DYN_PANEL, sizeof(float));
+    s.probe.chosen = dyn_take(arena, quads + 1, sizeof(int32_t));
+    s.probe.weights = dyn_take(arena, dyn_round_up(quads, 16), sizeof(float));
+    s.probe.mean = dyn_take(arena, 2 * quads, sizeof(uint32_t));
+    s.probe.remainder = dyn_take(arena, 2 * quads * DYN_PANEL, sizeof(uint32_t));
+    s.single.remainder = dyn_take(arena, 2 * quads * DYN_PANEL, sizeof(uint32_t));
+    if (placed) {
+        memset(s.single.remainder, 0, sizeof(uint32_t) * 2 * DYN_PANEL * (size_t)quads);
+        memset(s.probe.weights, 0, sizeof(float) * (size_t)dyn_round_up(quads, 16));
+        *placed = s;
+    }
+}
+
+static void split(const dyn_unit *panel, float *restrict rows, dyn_split_queries *queries) {
+    const dyn_head *head = panel->head;
+    int size = head->head_size;
+    float *restrict mean = queries->mean;
+    float *restrict variance = queries->variance;
+    float scale = head->scale;
+    float share = 1 / (float)panel->rows;
+    memset(mean, 0, sizeof(float) * (size_t)size);
+    memset(variance, 0, sizeof(float) * (size_t)size);
+    for (int r = 0; r < panel->rows; r++) {
+        dyn_copy_row(head->kernels, &head->q, panel->first_row + r, size, rows + r * size);
+        for (int c = 0; c < size; c++)
+            mean[c] += rows[r * size + c] * scale * share;
+    }
+    for (int r = 0; r < panel->rows; r++) {
+        for (int c = 0; c < size; c++) {
+            float remainder = rows[r * size + c] * scale - mean[c];
+            rows[r * size + c] = remainder;
+            variance[c] += remainder * remainder * share;
+        }
+    }
+    if (panel->rows < DYN_PANEL)
+        memset(queries->remainder, 0, sizeof(float) * DYN_PANEL * (size_t)size);
+    head->kernels->transpose(rows, size, panel->rows, size, queries->remainder, DYN_PANEL);
+    queries->rows = panel->rows;
+}
+
+void dyn_centered_begin(dyn_worker *worker, const dyn_unit *tile) {
+    scratch *s = worker->predictor_scratch;
+    for (int first = 0; first < tile->rows; first += DYN_PANEL) {
+        dyn_unit panel = dyn_tile_of(tile, first, DYN_PANEL);
+        split(&panel, s->rows, &s->panels[first / DYN_PANEL]);
+    }
+}
+
+/* NULL if there can be no estimate. */
+static dyn_probe *probe_for(dyn_worker *worker, int panel, const dyn_segment *segment) {
+    scratch *s = worker->predictor_scratch;
+    const dyn_kernels *kernels = &worker->call->kernels;
+    if (!segment)
+        return NULL;
+    dyn_key_scales scales = dyn_segment_scales(segment);
+    bool made =
+        kernels->make_probe(&s->panels[panel], &scales, TOLERANCE, kernels->interleave, &s->probe);
+    return made ? &s->probe : NULL;
+}
+
+/* Handicaps each row by how far its bar lies above the lowest, and returns that lowest bar. Both
+ * the rounding and the cap favour keeping. */
+static float handicap_rows(dyn_probe *probe, const float *bars) {
+    float heights[DYN_PANEL];
+    float lowest = INFINITY;
+    for (int r = 0; r < DYN_PANEL; r++)
+        heights[r] = r < probe->rows ? (bars[r] - probe->offset[r]) * probe->unit : INFINITY;
+    for (int r = 0; r < DYN_PANEL; r++)
+        lowest = heights[r] >= lowest ? lowest : isnan(heights[r]) ? -INFINITY : heights[r];
+    for (int r = 0; r < DYN_PANEL; r++) {
+        float handicap = heights[r] - lowest;
+        probe->start[r] -= (int32_t)(handicap < DYN_ESTIMATE_LIMIT ? handicap : DYN_ESTIMATE_LIMIT);
+    }
+    return lowest;
+}
+
+void dyn_centered_filter(dyn_worker *worker, const dyn_unit *tile, dyn_range keys,
+                         const float *bars, const float *bounds, uint64_t *passed) {
+    const dyn_kernels *kernels = tile->head->kernels;
+    const dyn_segment *segment =
+        dyn_cached_segment(worker->call->prepared, tile->head, keys.begin / DYN_SEGMENT);
+    int first_word = (int)(keys.begin % DYN_SEGMENT / 64);
+    int words = (int)((keys.end - 1) % DYN_SEGMENT / 64) + 1;
+    for (int first = 0; first < tile->rows; first += DYN_PANEL) {
+        dyn_probe *probe = probe_for(worker, first / DYN_PANEL, segment);
+        if (!probe) {
+            memset(passed, 0xFF, sizeof(uint64_t) * DYN_SEGMENT_WORDS);
+            return;
+        }
+        float bar = handicap_rows(probe, bars + first);
+        float best[DYN_SEGMENT];
+        const uint8_t *levels = dyn_segment_levels(segment) + first_word * 64 * probe->quads * 4;
+        kernels->best_estimates(probe, levels, (words - first_word) * 64 / DYN_RUN,
+                                best + first_word * 64);
+        for (int key = first_word * 64; bounds && key < words * 64; key++)
+            best[key] += bounds[key] * probe->unit;
+        for (int word = first_word; word < words; word++)
+            passed[word] |= kernels->above(best + word * 64, bar) | segment->unpacked[word];
+    }
+}
+
+/* Makes `single` the probe of one row of `probe`, with every other lane unable to win. */
+static void isolate_row(const dyn_probe *probe, int interleave, int r, dyn_probe *single) {
+    uint32_t *words = single->remainder;
+    *single = *probe;
+    single->rows = 1;
+    single->remainder = words;
+    for (int i = 0; i < probe->chosen_count * 4 / interleave; i++)
+        words[i * DYN_PANEL] = probe->remainder[i * DYN_PANEL + r];
+    for (int lane = 0; lane < DYN_PANEL; lane++)
+        single->start[lane] = lane ? -DYN_ESTIMATE_LIMIT : probe->start[r];
+}
+
+static float exact_score(const dyn_head *head, int64_t row, int64_t key, float *scratch_rows) {
+    int size = head->head_size;
+    const float *q = dyn_read_row(head->kernels, &head->q, row, size, scratch_rows);
+    const float *k = dyn_read_row(head->kernels, &head->k, key, size, scratch_rows + size);
+    float sum = 0;
+    for (int c = 0; c < size; c++)
+        sum += q[c] * head->scale * k[c];
+    return sum;
+}
+
+/* The filter's integers, row by row, for keys of one segment. Keys with no estimate are exact. */
+static void estimate_segment(dyn_worker *worker, const dyn_unit *rows, int panel, dyn_range keys,
+                             float *scores, int64_t stride) {
+    scratch *s = worker->predictor_scratch;
+    const dyn_head *head = rows->head;
+    const dyn_segment *segment =
+        dyn_cached_segment(worker->call->prepared, head, keys.begin / DYN_SEGMENT);
+    const dyn_probe *probe = probe_for(worker, panel, segment);
+    int count = (int)(keys.end - keys.begin);
+    int first = (int)(keys.begin % DYN_SEGMENT);
+    for (int r = 0; r < s->panels[panel].rows; r++, scores += stride) {
+        if (probe) {
+            isolate_row(probe, head->kernels->interleave, r, &s->single);
+            head->kernels->best_estimates(&s->single,
+                                          dyn_segment_levels(segment) + first * probe->quads * 4,
+                                          (int)dyn_ceil_div(count, DYN_RUN), scores);
+            for (int j = 0; j < count; j++)
+                scores[j] = scores[j] / probe->unit + probe->offset[r];
+        }
+        for (int j = 0; j < count; j++)
+            if (!probe || dyn_test_bit(segment->unpacked, first + j))
+                scores[j] = exact_score(head, rows->first_row + panel * DYN_PANEL + r,
+                                        keys.begin + j, s->rows);
+    }
+}
+
+static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, float *scores,
+                     int64_t stride) {
+    int tile_rows = worker->call->settings.tile_rows;
+    for (int first = 0; first < rows->rows; first += tile_rows) {
+        dyn_unit tile = dyn_tile_of(rows, first, tile_rows);
+        dyn_centered_begin(worker, &tile);
+        for (int panel = 0; panel * DYN_PANEL < tile.rows; panel++) {
+            float *panel_scores = scores + (first + panel * DYN_PANEL) * stride;
+            for (int64_t key = keys.begin; key < keys.end;) {
+                int64_t end = dyn_min(dyn_round_up(key + 1, DYN_SEGMENT), keys.end);
+                estimate_segment(worker, &tile, panel, (dyn_range){key, end},
+                                 panel_scores + key - keys.begin, stride);
+                key = end;
+            }
+        }
+    }
+}
+
+const dyn_predictor dyn_centered_predictor = {"centered", prepare,  release,
+                                              reserve,    estimate, false};

@@ -1,0 +1,34 @@
+/* Cheap scores for a few rows at a time. */
+#ifndef DYN_PREDICTOR_H
+#define DYN_PREDICTOR_H
+
+#include "call.h"
+
+struct dyn_predictor {
+    const char *name;
+    /* Packs the keys into call->prepared. */
+    dynattn_status (*prepare)(dyn_call *call);
+    void (*release)(dyn_call *call);
+    /* Takes worker->predictor_scratch, for up to call->unit_rows rows. */
+    void (*reserve)(dyn_worker *worker, dyn_arena *arena);
+    /* Writes scale * q.k for `keys`, which start on a strip and may be overrun to the end of one,
+     * at scores[row * stride + key - keys.begin]. */
+    void (*estimate)(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, float *scores,
+                     int64_t stride);
+    bool modified; /* the estimates already hold softcap, bias and ALiBi */
+};
+
+extern const dyn_predictor dyn_exact_predictor;
+extern const dyn_predictor dyn_quantized_predictor;
+extern const dyn_predictor dyn_centered_predictor;
+extern const dyn_predictor dyn_given_predictor; /* reads call->estimates */
+
+/* The call's estimates with every modifier applied. Hidden keys get minus infinity, and so do
+ * those from keys.end to the end of its strip. */
+void dyn_estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, float *scores,
+                  int64_t stride);
+
+/* Writes call->estimates. */
+extern const dyn_driver dyn_predict_driver;
+
+#endif

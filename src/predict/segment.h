@@ -1,0 +1,37 @@
+/* DYN_SEGMENT keys of one head in low bits. Each segment has a centre, scales and a channel order
+ * of its own, so keys that arrive later never make it stale. */
+#ifndef DYN_SEGMENT_H
+#define DYN_SEGMENT_H
+
+#include "core/head.h"
+
+/* Followed in memory by the arrays that dyn_segment_scales() and dyn_segment_levels() find. */
+typedef struct dyn_segment {
+    /* Keys that have no estimate and are kept wherever they are visible: outliers, which would
+     * coarsen the others' scale, and keys that no query saw when they were packed. */
+    uint64_t unpacked[DYN_SEGMENT_WORDS];
+    float norm;
+    int quads;
+} dyn_segment;
+
+static inline int dyn_quads(int head_size) {
+    return (head_size + 3) / 4;
+}
+
+size_t dyn_segment_bytes(int head_size);
+size_t dyn_segment_scratch_bytes(int head_size);
+
+dyn_key_scales dyn_segment_scales(const dyn_segment *segment);
+const uint8_t *dyn_segment_levels(const dyn_segment *segment);
+
+/* Packs the `live` keys of `head` from `first_key` on. */
+void dyn_pack_segment(const dyn_head *head, int64_t first_key, const uint64_t *live, void *scratch,
+                      dyn_segment *segment);
+
+/* Where a key's level at one place of the channel order lies among the levels. */
+static inline int64_t dyn_level_index(int quads, int interleave, int key, int place) {
+    return ((int64_t)key / DYN_RUN * quads + place / 4) * DYN_QUAD_BYTES +
+           (place % 4 / interleave * DYN_RUN + key % DYN_RUN) * interleave + place % interleave;
+}
+
+#endif

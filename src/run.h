@@ -1,0 +1,10 @@
+/* Spreads a call's units over the threads. */
+#ifndef DYN_RUN_H
+#define DYN_RUN_H
+
+#include "call.h"
+
+/* `stats` may be NULL. Everything that can fail happens before any output is written. */
+dynattn_status dyn_run(dyn_call *call, dynattn_stats *stats);
+
+#endif

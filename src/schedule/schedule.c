@@ -1,0 +1,85 @@
+/* Packs a pattern into blocks: within each strip, every tile's keys are cut into runs of at most
+ * `width`, and the runs, in order of tile, into blocks of `slots`. */
+#include "core/error.h"
+#include "pattern.h"
+
+/* Counts when `offsets` is NULL, and else also writes. */
+typedef struct packer {
+    const dynattn_pattern *pattern;
+    const dynattn_block_shape *shape;
+    int64_t *cursors; /* each tile's next index, for the head in hand */
+    int64_t *offsets;
+    dynattn_slot *slots;
+    int64_t block_count, slot_count;
+} packer;
+
+/* Packs the keys below `end` that are left, and returns the lowest key left after that. */
+static int64_t pack_strip(packer *p, int64_t first_tile, int64_t tiles, int64_t end) {
+    const int32_t *indices = p->pattern->indices;
+    int64_t lowest_left = INT64_MAX;
+    int64_t filled = 0;
+    for (int64_t t = 0; t < tiles; t++) {
+        int64_t last = p->pattern->offsets[first_tile + t + 1];
+        int64_t at = p->cursors[t];
+        while (at < last && indices[at] < end) {
+            dynattn_slot slot = {first_tile + t, at, 0};
+            while (at < last && indices[at] < end && at - slot.first < p->shape->width)
+                at++;
+            slot.count = at - slot.first;
+            p->block_count += filled++ % p->shape->slots == 0;
+            if (p->offsets) {
+                p->slots[p->slot_count] = slot;
+                p->offsets[p->block_count] = p->slot_count + 1;
+            }
+            p->slot_count++;
+        }
+        p->cursors[t] = at;
+        lowest_left = at < last ? dyn_min(lowest_left, indices[at]) : lowest_left;
+    }
+    return lowest_left;
+}
+
+static void pack(packer *p) {
+    int64_t tiles = dyn_tiles_per_head(p->pattern);
+    int64_t strip = p->shape->strip ? p->shape->strip : DYNATTN_MAX_LENGTH;
+    p->block_count = p->slot_count = 0;
+    for (int64_t head = 0; head < p->pattern->batch * p->pattern->heads; head++) {
+        memcpy(p->cursors, p->pattern->offsets + head * tiles, sizeof(int64_t) * (size_t)tiles);
+        for (int64_t key = 0; key != INT64_MAX;)
+            key = pack_strip(p, head * tiles, tiles, dyn_round_up(key + 1, strip));
+    }
+}
+
+dynattn_status dynattn_schedule(const dynattn_pattern *pattern, const dynattn_block_shape *shape,
+                                const dynattn_hooks *hooks, dynattn_blocks *blocks) {
+    dynattn_hooks memory;
+    DYN_TRY(dyn_check_pattern(pattern));
+    DYN_TRY(dyn_check_struct(shape, sizeof *shape, "shape"));
+    DYN_TRY(dyn_check_struct(blocks, sizeof *blocks, "blocks"));
+    DYN_TRY(dyn_read_hooks(hooks, &memory));
+    if (shape->slots < 1 || shape->width < 1 || shape->strip < 0)
+        return DYN_INVALID("shape.slots and shape.width must be positive, and shape.strip 0 or more");
+
+    packer p = {.pattern = pattern, .shape = shape};
+    p.cursors = dyn_allocate(&memory, sizeof(int64_t) * (size_t)dyn_tiles_per_head(pattern));
+    if (!p.cursors)
+        return DYN_NO_MEMORY("the blocks");
+    pack(&p);
+    p.offsets = dyn_allocate(&memory, sizeof(int64_t) * (size_t)(p.block_count + 1) +
+                                          sizeof(dynattn_slot) * (size_t)p.slot_count);
+    if (p.offsets) {
+        p.offsets[0] = 0;
+        p.slots = (dynattn_slot *)(p.offsets + p.block_count + 1);
+        pack(&p);
+        *blocks = (dynattn_blocks){sizeof *blocks, p.block_count, p.offsets, p.slots, p.offsets};
+    }
+    dyn_free(p.cursors);
+    return p.offsets ? DYNATTN_OK : DYN_NO_MEMORY("the blocks");
+}
+
+void dynattn_blocks_release(dynattn_blocks *blocks) {
+    if (!blocks || !blocks->owner)
+        return;
+    dyn_free(blocks->owner);
+    *blocks = (dynattn_blocks){.size = blocks->size};
+}

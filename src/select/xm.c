@@ -1,0 +1,28 @@
+/* DynaX's X:M rule. The paper's first step keeps each group's sum and its top N; its second keeps
+ * X of those N once the row's total is known. The top X of the top N are the group's top X, so
+ * ranking waits here until X is known, and a group that keeps nothing is never ranked. */
+#include "select/rule.h"
+
+/* A weight equal to the last threshold passes it, and one equal to any other does not. */
+static int keys_for_weight(const dyn_settings *settings, float weight, float factor) {
+    int last = settings->level_count - 1;
+    for (int level = 0; level < last; level++)
+        if (weight > settings->thresholds[level] * factor)
+            return settings->levels[level];
+    return weight >= settings->thresholds[last] * factor ? settings->levels[last] : 0;
+}
+
+void dyn_select_xm(const dyn_settings *settings, const dyn_estimates *estimates, uint64_t *kept) {
+    const dyn_head *head = estimates->head;
+    dyn_range keys = estimates->keys;
+    int m = settings->m;
+    float factor = dyn_head_factor(settings, head);
+    float to_weight = (float)head->keys / (float)m / estimates->total;
+    for (int64_t first = keys.begin - keys.begin % m; first < keys.end; first += m) {
+        dyn_range group = {dyn_max(first, keys.begin), dyn_min(first + m, keys.end)};
+        float sum = head->kernels->row_sum(estimates->weights + group.begin, group.end - group.begin);
+        int count = keys_for_weight(settings, sum * to_weight, factor);
+        if (count > 0)
+            dyn_keep_top(estimates, group, count, kept);
+    }
+}
