@@ -17,7 +17,8 @@ static dynattn_status visit_packed(const window *rows, const dynattn_sim_design 
     const dynattn_block_shape shape = {.size = sizeof shape,
                                        .slots = (int32_t)design->array_rows,
                                        .width = (int32_t)design->array_columns,
-                                       .strip = (int32_t)design->strip};
+                                       .strip = (int32_t)design->strip,
+                                       .span = (int32_t)design->block_span};
     dynattn_blocks blocks = {.size = sizeof blocks};
     const dynattn_status status = dynattn_schedule(&pattern, &shape, NULL, &blocks);
     if (status != DYNATTN_OK) {

@@ -246,7 +246,8 @@ DYNATTN_API void dynattn_pattern_release(dynattn_pattern *pattern);
 typedef struct dynattn_block_shape {
     size_t size;
     int32_t slots, width;
-    int32_t strip; /* a block's keys lie in one aligned strip of this many; 0 means anywhere */
+    int32_t strip; /* a run's keys lie in one aligned strip of this many; 0 means anywhere */
+    int32_t span;  /* a block's runs lie in at most this many strips; 0 means 1 */
 } dynattn_block_shape;
 
 /* A run of one tile's keys: pattern.indices[first] and the count - 1 after it. */

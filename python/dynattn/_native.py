@@ -94,7 +94,10 @@ class Pattern(Sized):
 
 
 class BlockShape(Sized):
-    _fields_ = (("size", c_size_t), ("slots", c_int32), ("width", c_int32), ("strip", c_int32))
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, c_int32) for name in ("slots", "width", "strip", "span")),
+    )
 
 
 class Blocks(Sized):

@@ -46,15 +46,17 @@ def _struct_of(pattern: Pattern) -> _native.Pattern:
     return pattern._struct()
 
 
-def schedule(pattern: Pattern, *, slots: int, width: int, strip: int = 0) -> Blocks:
+def schedule(pattern: Pattern, *, slots: int, width: int, strip: int = 0, span: int = 1) -> Blocks:
     """Packs a pattern for an array that takes `slots` runs of at most `width` keys at once.
 
-    A block's keys lie in one aligned `strip` of keys, or anywhere if that is 0.
+    A run lies in one aligned `strip` of keys, or anywhere if that is 0, and a block's runs lie in
+    at most `span` strips.
     """
     shape = _native.BlockShape(
         slots=whole_number(slots, "slots"),
         width=whole_number(width, "width"),
         strip=whole_number(strip, "strip", 0),
+        span=whole_number(span, "span"),
     )
     raw = _native.Blocks()
     try:
