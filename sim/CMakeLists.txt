@@ -6,3 +6,7 @@ set_target_properties(dynattn_sim PROPERTIES EXPORT_NAME sim)
 target_link_libraries(dynattn_sim PUBLIC dynattn PRIVATE m)
 dynattn_configure_target(dynattn_sim)
 dynattn_install_library(dynattn_sim)
+
+if(DYNATTN_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/sim tests)
+endif()
