@@ -1,0 +1,87 @@
+"""Accelerator designs: a preset, and changes to its parameters."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _native
+from ._toml import read_toml
+
+MAX_SWEEP_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Design:
+    """Make one with `load`, and vary it with `replace`."""
+
+    name: str
+    preset: str
+    kind: str
+    parameters: Mapping[str, float]
+
+    @staticmethod
+    def load(name: str | Path) -> Design:
+        """A preset by name, or a TOML file that holds `preset` and the keys that differ from it."""
+        if str(name) in presets():
+            return Design(str(name), str(name), *_native.describe_preset(str(name)))
+        path = Path(name)
+        if not path.is_file():
+            raise ValueError(f"design '{name}' is neither a file nor one of {', '.join(presets())}")
+        table = read_toml(path)
+        preset, title = table.pop("preset", None), table.pop("name", path.stem)
+        try:
+            if preset not in presets():
+                given = "" if preset is None else f", not {preset!r}"
+                raise ValueError(f"preset must be one of {', '.join(presets())}{given}")
+            return Design.load(preset)._changed(str(title), table)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+    def replace(self, name: str | None = None, **changes: float) -> Design:
+        """A checked copy with other parameters."""
+        return self._changed(self.name if name is None else name, changes)
+
+    def _changed(self, name: str, changes: Mapping[str, object]) -> Design:
+        parameters = dict(self.parameters)
+        for key, value in changes.items():
+            if key not in parameters:
+                raise ValueError(unknown_key(key, [self]))
+            parameters[key] = _number(key, value)
+        with _native.design_handle(self.preset, parameters):
+            return Design(name, self.preset, self.kind, parameters)
+
+
+def presets() -> tuple[str, ...]:
+    return _native.preset_names()
+
+
+def unknown_key(key: str, designs: Sequence[Design]) -> str:
+    """Says that none of `designs` has `key`, and what they have."""
+    known = list(dict.fromkeys(name for design in designs for name in design.parameters))
+    close = difflib.get_close_matches(key, known, n=1)
+    hint = f"did you mean '{close[0]}'?" if close else f"the keys are {', '.join(known)}"
+    return f"unknown key {key!r} for {' or '.join(design.name for design in designs)}; {hint}"
+
+
+def _number(key: str, value: object) -> float:
+    try:
+        return _native.plain(float(value + 0))  # type: ignore[operator]
+    except (TypeError, OverflowError):
+        raise ValueError(f"{key} must be a number, not {value!r}") from None
+
+
+def sweep(design: Design, values: Mapping[str, Sequence[float]]) -> list[Design]:
+    """One design for each combination of the values."""
+    if (count := math.prod(map(len, values.values()))) > MAX_SWEEP_POINTS:
+        raise ValueError(f"a sweep may have {MAX_SWEEP_POINTS} points, not {count}")
+    points = []
+    for combination in itertools.product(*values.values()):
+        changes = dict(zip(values, combination, strict=True))
+        name = " ".join([design.name, *(f"{key}={value:g}" for key, value in changes.items())])
+        points.append(design._changed(name, changes))
+    return points

@@ -1,0 +1,69 @@
+"""What each counted event costs."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ._toml import read_toml
+
+TABLES = Path(__file__).with_name("tables")
+CURVES = ("multiply", "add", "sram")
+WORD_BITS = 64
+
+
+def _cost(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e12:
+        raise ValueError(f"{name} must be a positive number of picojoules, not {value!r}")
+    return float(value)
+
+
+def _curve(name: str, entries: Any) -> dict[int, float]:
+    sizes = list(entries) if isinstance(entries, dict) else []
+    if not sizes or not all(size.isdecimal() and int(size) > 0 for size in sizes):
+        raise ValueError(f"[{name}] must hold lines such as `64 = 0.2`: a size and its picojoules")
+    return {int(size): _cost(f"{name}.{size}", entries[size]) for size in sorted(sizes, key=int)}
+
+
+def _interpolate(curve: dict[int, float], size: int) -> float:
+    sizes = list(curve)
+    if len(sizes) == 1:
+        return curve[sizes[0]]
+    upper = bisect.bisect(sizes, size, 1, len(sizes) - 1)
+    low, high = sizes[upper - 1 : upper + 1]
+    return curve[low] * math.pow(curve[high] / curve[low], math.log(size / low, high / low))
+
+
+@dataclass(frozen=True)
+class EnergyTable:
+    source: str
+    dram: float
+    curves: dict[str, dict[int, float]]
+
+    @staticmethod
+    def load(name: str | Path = "45nm") -> EnergyTable:
+        """A bundled table, "45nm" or "7nm", or a TOML file in their format."""
+        bundled = {path.stem: path for path in sorted(TABLES.glob("*.toml"))}
+        path = bundled.get(str(name), Path(name))
+        if not path.exists():
+            raise ValueError(f"energy table '{name}' is neither a file nor {' or '.join(bundled)}")
+        table = read_toml(path)
+        keys = {"source", "dram", *CURVES}
+        try:
+            if unknown := sorted(table.keys() - keys):
+                raise ValueError(f"unknown key '{unknown[0]}'")
+            if missing := sorted(keys - table.keys()):
+                raise ValueError(f"'{missing[0]}' is missing")
+            curves = {kind: _curve(kind, table[kind]) for kind in CURVES}
+            return EnergyTable(str(table["source"]), _cost("dram", table["dram"]), curves)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+    def picojoules(self, kind: str, width: int) -> float:
+        """The cost of one operation, or of one bit moved."""
+        if kind == "dram":
+            return self.dram / WORD_BITS
+        return _interpolate(self.curves[kind], width) / (WORD_BITS if kind == "sram" else 1)

@@ -1,0 +1,130 @@
+"""Runs a design over layers, and turns counters into results."""
+
+import ctypes
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from .._call import whole_number
+from . import _native
+from .design import Design
+from .energy import EnergyTable
+from .layers import Activations, Layer
+from .timeline import Timeline
+
+Result = dict[str, Any]
+
+VERSION = 1
+_NOT_SUMMED = ("multipliers.", "predictor_bits.")
+
+
+def _run_layer(
+    design: Design, layer: Layer, visit: Callable[[_native.Span], None] | None
+) -> tuple[dict[str, int], list[tuple[str, str, int, int]]]:
+    failures: list[BaseException] = []
+
+    def guarded(_: Any, span: Any) -> None:  # an exception cannot pass through C
+        try:
+            if visit and not failures:
+                visit(span.contents)
+        except BaseException as failure:
+            failures.append(failure)
+
+    workload = _native.Workload(
+        pattern=ctypes.pointer(layer.pattern_for(design)._struct()),
+        head_size=whole_number(layer.head_size, "head_size"),
+        causal=bool(layer.causal),
+    )
+    visitor = _native.SpanVisitor(guarded) if visit else _native.SpanVisitor()
+    with _native.design_handle(design.preset, design.parameters) as handle:
+        outcome = _native.run(handle, workload, visitor)
+    if failures:
+        raise failures[0]
+    return outcome
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, value in flat.items():
+        *groups, leaf = name.split(".")
+        branch = tree
+        for group in groups:
+            branch = branch.setdefault(group, {})
+        branch[leaf] = value
+    return tree
+
+
+def _accuracy(design: Design, layers: Sequence[Layer]) -> dict[str, float]:
+    sums: defaultdict[str, float] = defaultdict(float)
+    for layer in layers:
+        if not isinstance(layer, Activations):
+            raise ValueError("accuracy needs activations; a mask has no values")
+        for name, value in layer.squared_errors(design).items():
+            sums[name] += value
+    reference = sums.pop("reference") or 1.0
+    return {name: math.sqrt(value / reference) for name, value in sums.items()}
+
+
+def _summarize(
+    design: Design, totals: Counter[str], microjoules: Mapping[str, float], energy: EnergyTable
+) -> Result:
+    cycles = totals["cycles"]
+    result = {
+        "version": VERSION,
+        "design": design.name,
+        "cycles": cycles,
+        "latency_us": cycles / design.parameters["clock_mhz"],
+        "density": totals["kept"] / totals["visible"],
+        "utilization": totals["products"] / (cycles * totals["multipliers.execute"]),
+        "energy_uj": sum(microjoules.values()),
+        "energy_by_unit_uj": dict(sorted(microjoules.items())),
+    }
+    if totals["places.offered"]:
+        result["block_fill"] = totals["kept"] / totals["places.offered"]
+        result["block_fill_bound"] = totals["kept"] / totals["places.fewest"]
+    # JSON has no infinity.
+    echoed = {key: x if math.isfinite(x) else "inf" for key, x in design.parameters.items()}
+    config = {"preset": design.preset, **echoed}
+    return result | _nested(totals) | {"config": config, "energy_table": energy.source}
+
+
+def simulate(
+    design: Design,
+    layers: Iterable[Layer],
+    *,
+    energy: EnergyTable | None = None,
+    accuracy: bool = False,
+    timeline: Timeline | None = None,
+) -> Result:
+    """Runs the layers one after another, each from an empty pipeline.
+
+    The result is ready for `json.dumps`; docs/simulator.md defines its keys.
+    """
+    energy = energy or EnergyTable.load()
+    if not (layers := list(layers)):
+        raise ValueError("there are no layers to simulate")
+    errors = {"output_error": _accuracy(design, layers)} if accuracy else {}
+    totals: Counter[str] = Counter()
+    microjoules: defaultdict[str, float] = defaultdict(float)
+    if timeline:
+        timeline._begin_design(design.name, design.parameters["clock_mhz"])
+    for number, layer in enumerate(layers):
+        visit = timeline and partial(timeline._add, layer=number, cycles_before=totals["cycles"])
+        counters, events = _run_layer(design, layer, visit)
+        for name, value in counters.items():
+            most = name.startswith(_NOT_SUMMED)
+            totals[name] = max(totals[name], value) if most else totals[name] + value
+        for unit, kind, width, count in events:
+            microjoules[unit] += count * energy.picojoules(kind, width) / 1e6
+    return _summarize(design, totals, microjoules, energy) | errors
+
+
+def front(results: Iterable[Result]) -> list[Result]:
+    """The results that no other beats on both latency and energy, fastest first."""
+    best: list[Result] = []
+    for result in sorted(results, key=lambda result: (result["latency_us"], result["energy_uj"])):
+        if not best or result["energy_uj"] < best[-1]["energy_uj"]:
+            best.append(result)
+    return best
