@@ -1,0 +1,108 @@
+/* What the host side hands to the kernels. Every pointer is to device memory, and has been
+ * checked. A launcher queues its work and returns NULL, or the runtime's reason for refusing. */
+#ifndef DYNATTN_CUDA_LAUNCH_H
+#define DYNATTN_CUDA_LAUNCH_H
+
+#include "dynattn/dynattn.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    GPU_MAX_WIDTH = 128,
+    GPU_TILE_ROWS = 128,
+    GPU_NEAR_KEYS = 63,    /* always kept on either side of a tile's own keys */
+    GPU_SELECT_ROWS = 256, /* packed queries come in multiples of this */
+    GPU_SELECT_KEYS = 64,  /* and packed keys of this */
+    GPU_MAX_GROUP = 64,    /* the largest M of X:M */
+    GPU_MAX_FACTORS = 128  /* which travel with a launch, so that nothing need be copied */
+};
+
+/* [batch, head, row] of 16-bit rows, each aligned to 16 bytes and `chunks` x 16 bytes long. */
+typedef struct gpu_rows {
+    char *data;
+    int64_t batch_stride, head_stride; /* in bytes */
+    uint32_t row_stride;               /* so that a row's address is one instruction */
+    int32_t chunks;
+} gpu_rows;
+
+typedef struct gpu_problem {
+    gpu_rows q, k, v, output;
+    const dynattn_extent *extents; /* optional */
+    int64_t *counts;               /* optional, [heads][visible, kept] */
+    uint32_t *kept;                /* optional, [batch][heads][tiles][ceil(keys / 32)] */
+    int32_t batch, heads, key_heads, rows, keys;
+    int32_t width; /* 64 or 128: rows are read as if padded to it with zeros */
+    int32_t dtype, causal, top_left;
+    int32_t wgmma;                  /* run the Hopper variant of the kernels that have one */
+    float scale;                    /* positive; takes q.k to a score in base 2 */
+    float factors[GPU_MAX_FACTORS]; /* of each head's thresholds; all 1 if there are more heads */
+} gpu_problem;
+
+/* A channel's greatest value and its least value negated, as integers that order like floats. */
+typedef struct gpu_range {
+    uint32_t high, negated_low;
+} gpu_range;
+
+typedef struct gpu_tile {
+    gpu_range *key_ranges; /* [batch x key_heads][width] */
+    char *keys;            /* [batch x key_heads][padded_keys][width] int8, in fragment order */
+    char *queries;         /* [batch x heads][padded_rows][width] int8 */
+    int32_t *bars;         /* [batch x heads][padded_rows]: what a row's estimate must exceed */
+    uint32_t *selected;    /* [head_count][padded_rows / GPU_TILE_ROWS][padded_keys / 32] */
+    int32_t padded_rows, padded_keys;
+    int32_t first_head, head_count; /* of batch x heads, in whole groups: those in `selected` */
+    float threshold;
+} gpu_tile;
+
+typedef struct gpu_xm {
+    gpu_rows q, k;                        /* what the estimate multiplies */
+    gpu_range *query_ranges, *key_ranges; /* [batch][width]; absent unless `largest` is set */
+    int32_t query_pruning;
+    int32_t largest; /* the largest quantised magnitude; 0 for no rounding */
+    int32_t m, level_count;
+    float thresholds[DYNATTN_MAX_LEVELS];
+    int32_t levels[DYNATTN_MAX_LEVELS];
+} gpu_xm;
+
+typedef struct gpu_vectors {
+    const int64_t *offsets;
+    const int32_t *indices;
+    int64_t count;   /* entries in `indices` */
+    int32_t height;  /* 4 or 8 */
+    float *scores;   /* [count][height] */
+    uint16_t *probs; /* [count][height] */
+} gpu_vectors;
+
+/* Makes `device` this thread's current one. `capability` is 80 for sm_80. */
+const char *gpu_enter(int32_t device, int32_t *previous, int32_t *capability);
+void gpu_leave(int32_t device, int32_t previous);
+const char *gpu_zero(void *memory, size_t bytes, void *stream);
+
+/* Copies 16-bit elements between any two views; columns that `from` lacks become zero. */
+const char *gpu_copy(const dynattn_tensor *to, const dynattn_tensor *from, void *stream);
+
+/* The first two give ranges for each batch item, and the last for each key head. */
+typedef enum gpu_measured { GPU_QUERIES, GPU_KEYS, GPU_KEYS_BUT_FIRST } gpu_measured;
+const char *gpu_measure(const gpu_problem *problem, gpu_measured what, gpu_range *ranges,
+                        void *stream);
+
+const char *gpu_tile_pack(const gpu_problem *problem, const gpu_tile *tile, void *stream);
+const char *gpu_tile_select(const gpu_problem *problem, const gpu_tile *tile, void *stream);
+/* Attends to every visible key when tile->selected is NULL. */
+const char *gpu_tile_attend(const gpu_problem *problem, const gpu_tile *tile, void *stream);
+
+/* First fills xm->q and xm->k with pruned and rounded copies, unless they are q and k themselves.
+ */
+const char *gpu_xm_attend(const gpu_problem *problem, const gpu_xm *xm, void *stream);
+
+const char *gpu_sddmm(const gpu_problem *problem, const gpu_vectors *vectors, void *stream);
+const char *gpu_softmax(const gpu_problem *problem, const gpu_vectors *vectors, void *stream);
+const char *gpu_spmm(const gpu_problem *problem, const gpu_vectors *vectors, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

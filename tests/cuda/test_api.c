@@ -1,0 +1,240 @@
+/* The C interface, on the host twin. Every buffer has its exact size, so under AddressSanitizer
+ * these are also the kernels' bounds checks. */
+#include <dynattn/cuda.h>
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+enum { HEADS = 2, ROWS = 133, KEYS = 301 };
+
+typedef struct call {
+    dynattn_problem problem;
+    dynattn_options options;
+    dynattn_tensor output;
+    dynattn_cuda_launch launch;
+} call;
+
+static double at(const dynattn_tensor *tensor, int64_t head, int64_t row, int64_t column) {
+    const uint16_t *data = tensor->data;
+    uint32_t bits = (uint32_t)data[head * tensor->stride[1] + row * tensor->stride[2] + column]
+                    << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Seeded bf16 numbers of either sign, from 1/4 to 4. */
+static dynattn_tensor draw(int heads, int rows, int columns, uint32_t seed) {
+    size_t count = (size_t)heads * rows * columns;
+    uint16_t *data = malloc(count * sizeof *data);
+    for (size_t i = 0; i < count; i++) {
+        seed = seed * 1664525 + 1013904223;
+        data[i] = (uint16_t)((seed >> 31 << 15) + 0x3e80 + (seed >> 16 & 0x1ff));
+    }
+    return dynattn_contiguous(data, DYNATTN_BF16, 1, heads, rows, columns);
+}
+
+static call make_call(int head_size) {
+    call c = {dynattn_default_problem(), dynattn_default_options(), draw(HEADS, ROWS, head_size, 4),
+              dynattn_cuda_default_launch()};
+    c.problem.q = draw(HEADS, ROWS, head_size, 1);
+    c.problem.k = draw(1, KEYS, head_size, 2);
+    c.problem.v = draw(1, KEYS, head_size, 3);
+    c.problem.causal = 1;
+    return c;
+}
+
+static void release(call *c) {
+    free(c->problem.q.data);
+    free(c->problem.k.data);
+    free(c->problem.v.data);
+    free(c->output.data);
+    free(c->launch.workspace);
+    free(c->launch.kept);
+}
+
+enum { WORDS = (KEYS + 31) / 32 };
+
+/* Compares one row with float64 attention over its kept keys, and returns how many it saw. */
+static int check_row(const call *c, int head, int row, const uint32_t *kept) {
+    const int64_t size = c->output.shape[3];
+    double sums[128] = {0}, total = 0;
+    int count = 0;
+    for (int key = 0; key <= row + KEYS - ROWS; key++) {
+        if (!(kept[key / 32] >> key % 32 & 1))
+            continue;
+        double score = 0;
+        for (int i = 0; i < size; i++)
+            score += at(&c->problem.q, head, row, i) * at(&c->problem.k, 0, key, i);
+        double weight = exp(score / sqrt((double)size));
+        for (int i = 0; i < size; i++)
+            sums[i] += weight * at(&c->problem.v, 0, key, i);
+        total += weight;
+        count++;
+    }
+    for (int i = 0; i < size; i++)
+        assert_true(fabs(at(&c->output, head, row, i) - sums[i] / total) < 0.02);
+    return count;
+}
+
+static void run_against_oracle(call *c, bool sparse) {
+    dynattn_cuda_plan plan = {.size = sizeof plan};
+    assert_int_equal(dynattn_cuda_plan_attention(&c->problem, &c->options, &c->output, &plan), 0);
+    assert_string_equal(plan.path, sparse ? "sparse" : "dense");
+    const int tiles = (ROWS + plan.tile_rows - 1) / plan.tile_rows;
+    int64_t counts[HEADS][2] = {{0}};
+    c->launch.workspace_bytes = plan.workspace_bytes;
+    c->launch.workspace = malloc(plan.workspace_bytes);
+    c->launch.kept = malloc(sizeof(uint32_t) * HEADS * tiles * WORDS);
+    c->launch.counts = counts[0];
+    assert_int_equal(dynattn_cuda_attention(&c->problem, &c->options, &c->output, &c->launch), 0);
+    c->launch.counts = NULL;
+    for (int head = 0; head < HEADS; head++) {
+        int kept = 0;
+        for (int row = 0; row < ROWS; row++)
+            kept += check_row(c, head, row,
+                              c->launch.kept + (head * tiles + row / plan.tile_rows) * WORDS);
+        assert_int_equal(counts[head][0], ROWS * (KEYS - ROWS) + ROWS * (ROWS + 1) / 2);
+        assert_int_equal(counts[head][1], kept);
+        assert_true((kept < counts[head][0]) == sparse);
+    }
+    release(c);
+}
+
+static void tile_matches_the_oracle(void **state) {
+    (void)state;
+    for (int variant = 0; variant < 2; variant++) {
+        call c = make_call(variant ? 72 : 35);
+        c.options.isa = variant ? "sm_90a" : "sm_80";
+        c.options.threshold = 200;
+        c.options.never_dense = 1;
+        run_against_oracle(&c, true);
+    }
+}
+
+static void short_input_runs_dense(void **state) {
+    (void)state;
+    call c = make_call(64);
+    run_against_oracle(&c, false);
+}
+
+static void xm_matches_the_oracle(void **state) {
+    (void)state;
+    call c = make_call(40);
+    c.options.method = "xm";
+    c.options.predictor = "quantized";
+    run_against_oracle(&c, true);
+}
+
+static void dsa_survives_a_hostile_pattern(void **state) {
+    (void)state;
+    enum { TILES = (ROWS + 7) / 8, COUNT = 5 };
+    call c = make_call(72);
+    int64_t offsets[HEADS * TILES + 1] = {INT64_MIN, COUNT, INT64_MAX, 9};
+    for (int i = 4; i <= HEADS * TILES; i++)
+        offsets[i] = COUNT;
+    const int32_t indices[COUNT] = {INT32_MIN, -1, 170, KEYS, INT32_MAX};
+    dynattn_cuda_vectors vectors = {sizeof vectors,
+                                    8,
+                                    COUNT,
+                                    offsets,
+                                    indices,
+                                    malloc(sizeof(float) * COUNT * 8),
+                                    malloc(sizeof(uint16_t) * COUNT * 8)};
+    assert_int_equal(dynattn_cuda_sddmm(&c.problem, &vectors, &c.launch), DYNATTN_OK);
+    assert_int_equal(dynattn_cuda_softmax(&c.problem, &vectors, &c.launch), DYNATTN_OK);
+    assert_int_equal(dynattn_cuda_spmm(&c.problem, &vectors, &c.output, &c.launch), DYNATTN_OK);
+    for (int row = 0; row < ROWS; row++) /* row 2 is the first that sees key 170 */
+        assert_true(at(&c.output, 0, row, 71) ==
+                    (row >= 2 && row < 8 ? at(&c.problem.v, 0, 170, 71) : 0));
+    vectors.tile_rows = 16;
+    assert_int_equal(dynattn_cuda_sddmm(&c.problem, &vectors, &c.launch), DYNATTN_UNSUPPORTED);
+    free(vectors.scores);
+    free(vectors.probabilities);
+    release(&c);
+}
+
+static const char *path_for(int rows, int keys, int causal, dynattn_alignment alignment) {
+    static _Alignas(16) uint16_t never_read[2][8];
+    dynattn_problem problem = dynattn_default_problem();
+    problem.q = dynattn_contiguous(never_read[0], DYNATTN_F16, 1, 1, rows, 64);
+    problem.k = problem.v = dynattn_contiguous(never_read[0], DYNATTN_F16, 1, 1, keys, 64);
+    problem.causal = causal;
+    problem.alignment = alignment;
+    dynattn_tensor output = dynattn_contiguous(never_read[1], DYNATTN_F16, 1, 1, rows, 64);
+    dynattn_cuda_plan plan = {.size = sizeof plan};
+    assert_int_equal(dynattn_cuda_plan_attention(&problem, NULL, &output, &plan), DYNATTN_OK);
+    assert_true((plan.note[0] != '\0') == (strcmp(plan.path, "dense") == 0));
+    return plan.path;
+}
+
+static void the_shape_decides_the_fallback(void **state) {
+    (void)state;
+    assert_string_equal(path_for(8192, 8192, 1, DYNATTN_TOP_LEFT), "sparse");
+    assert_string_equal(path_for(8000, 8000, 1, DYNATTN_TOP_LEFT), "dense");
+    assert_string_equal(path_for(4096, 4096, 0, DYNATTN_TOP_LEFT), "sparse");
+    assert_string_equal(path_for(1, 131072, 1, DYNATTN_BOTTOM_RIGHT), "dense");
+    assert_string_equal(path_for(1024, 32768, 1, DYNATTN_BOTTOM_RIGHT), "sparse");
+    assert_string_equal(path_for(1024, 32768, 1, DYNATTN_TOP_LEFT), "dense");
+}
+
+static void expect_refusal(const call *c, dynattn_status status, const char *word) {
+    assert_int_equal(dynattn_cuda_attention(&c->problem, &c->options, &c->output, &c->launch),
+                     status);
+    assert_non_null(strstr(dynattn_cuda_last_error(), word));
+}
+
+#define REFUSED(change, status, word)                                                              \
+    do {                                                                                           \
+        call c = good;                                                                             \
+        (change);                                                                                  \
+        expect_refusal(&c, DYNATTN_##status, word);                                                \
+    } while (0)
+
+static void refusals_name_the_argument(void **state) {
+    (void)state;
+    static const float each_head[HEADS] = {1, 1};
+    call good = make_call(64);
+    const double before = at(&good.output, 1, 7, 7);
+    REFUSED(c.problem.mask = c.problem.q, UNSUPPORTED, "mask");
+    REFUSED(c.problem.bias = c.problem.q, UNSUPPORTED, "bias");
+    REFUSED(c.problem.alibi_slopes = each_head, UNSUPPORTED, "alibi_slopes");
+    REFUSED(c.problem.sinks = each_head, UNSUPPORTED, "sinks");
+    REFUSED(c.problem.softcap = 30, UNSUPPORTED, "softcap");
+    REFUSED(c.problem.window_before = 8, UNSUPPORTED, "window_before");
+    REFUSED(c.problem.window_after = 0, UNSUPPORTED, "window_after");
+    REFUSED(c.problem.scale = -1, UNSUPPORTED, "scale");
+    REFUSED(c.problem.q.dtype = DYNATTN_F32, UNSUPPORTED, "q.dtype");
+    REFUSED(c.problem.v.dtype = DYNATTN_F16, UNSUPPORTED, "v.dtype");
+    REFUSED(c.problem.v.shape[3] = 256, UNSUPPORTED, "head size 256");
+    REFUSED(c.problem.v.shape[2] = 1, INVALID, "v.shape[2]");
+    REFUSED(c.output.dtype = DYNATTN_F32, UNSUPPORTED, "output.dtype");
+    REFUSED(c.options.method = "nonesuch", INVALID, "nonesuch");
+    REFUSED(c.options.threshold = -1, INVALID, "threshold");
+    REFUSED(c.options.tile_rows = 32, UNSUPPORTED, "tile_rows");
+    REFUSED(c.options.predictor = "exact", UNSUPPORTED, "predictor");
+    REFUSED(c.options.threads = 2, UNSUPPORTED, "threads");
+    REFUSED(c.options.isa = "avx2", UNSUPPORTED, "avx2");
+    REFUSED((c.options.method = "xm", c.options.m = 128), UNSUPPORTED, "m is 128");
+    REFUSED(c.options.never_dense = 1, INVALID, "launch.workspace");
+    REFUSED(c.launch.size = 8, INVALID, "launch.size");
+    REFUSED(c.launch.device = 3, UNSUPPORTED, "device 3");
+    assert_true(at(&good.output, 1, 7, 7) == before);
+    release(&good);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tile_matches_the_oracle),
+        cmocka_unit_test(short_input_runs_dense),
+        cmocka_unit_test(xm_matches_the_oracle),
+        cmocka_unit_test(dsa_survives_a_hostile_pattern),
+        cmocka_unit_test(the_shape_decides_the_fallback),
+        cmocka_unit_test(refusals_name_the_argument),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
