@@ -31,7 +31,9 @@ def is_torch(array: Array) -> bool:
 
 def check_array(array: Array, name: str) -> None:
     if not isinstance(array, np.ndarray) and not is_torch(array):
-        raise TypeError(f"{name} must be a torch tensor or a NumPy array, not {type(array).__name__}")
+        raise TypeError(
+            f"{name} must be a torch tensor or a NumPy array, not {type(array).__name__}"
+        )
 
 
 def as_four_dimensions(array: Array, outer: Sequence[int], name: str) -> Array:
@@ -49,8 +51,8 @@ def as_four_dimensions(array: Array, outer: Sequence[int], name: str) -> Array:
         ) from None
 
 
-def view(array: Array, name: str) -> _native.Tensor:
-    """The C view of a four-dimensional array, which must outlive it."""
+def view(array: Array, name: str, device: Any = None) -> _native.Tensor:
+    """The C view of a four-dimensional array on `device` or the CPU, which must outlive it."""
     if isinstance(array, np.ndarray):
         dtype = _NUMPY_DTYPES.get(array.dtype)
         address = array.ctypes.data
@@ -58,13 +60,16 @@ def view(array: Array, name: str) -> _native.Tensor:
         if dtype is not None and any(stride % array.itemsize for stride in array.strides):
             raise ValueError(f"{name} has strides that are not whole elements")
     else:
-        if not array.is_cpu or array.is_nested or array.is_sparse or array.is_neg():
-            raise NotImplementedError(f"{name} must be an ordinary tensor on the CPU")
+        elsewhere = not array.is_cpu if device is None else array.device != device
+        if elsewhere or array.is_nested or array.is_sparse or array.is_neg():
+            raise NotImplementedError(f"{name} must be an ordinary tensor on {device or 'the CPU'}")
         dtype = _TORCH_DTYPES.get(str(array.dtype))
         address = array.data_ptr()
         strides = array.stride()
         if not address and array.numel():
-            raise NotImplementedError(f"{name} is a {type(array).__name__} with no memory of its own")
+            raise NotImplementedError(
+                f"{name} is a {type(array).__name__} with no memory of its own"
+            )
     if dtype is None:
         raise TypeError(f"{name} is {array.dtype}; convert it to float32, bfloat16 or float16")
     return _native.Tensor(address, dtype, tuple(array.shape), strides)

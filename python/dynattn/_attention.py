@@ -36,6 +36,13 @@ def attention(
     return run_attention(query, key, value, **keywords)
 
 
+def empty_output(call: Call, query: Array, value: Array, rows_first: bool) -> Array:
+    shape = call.result_shape(value.shape[-1])
+    if rows_first:
+        return empty_like(query, (*shape[:-3], shape[-2], shape[-3], shape[-1])).swapaxes(-2, -3)
+    return empty_like(query, shape)
+
+
 def run_attention(
     query: Array,
     key: Array,
@@ -46,13 +53,17 @@ def run_attention(
     **keywords: Any,
 ) -> Array:
     """With `rows_first`, the result is laid out in memory as `[..., rows, heads, value size]`."""
+    if getattr(query, "is_cuda", False):
+        from .cuda import _attention as on_gpu
+
+        return on_gpu.run_attention(
+            query, key, value, stats=stats, rows_first=rows_first, **keywords
+        )
     check_array(value, "value")
     call = Call(query, key, value, **keywords)
-    shape = call.result_shape(value.shape[-1])
-    if rows_first:
-        output = empty_like(query, (*shape[:-3], shape[-2], shape[-3], shape[-1])).swapaxes(-2, -3)
-    else:
-        output = empty_like(query, shape)
+    output = empty_output(call, query, value, rows_first)
     with collecting(stats, call.heads) as raw_stats:
-        library.dynattn_attention(call.problem, call.options, call.view(output, "output"), raw_stats)
+        library.dynattn_attention(
+            call.problem, call.options, call.view(output, "output"), raw_stats
+        )
     return output

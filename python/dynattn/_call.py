@@ -101,6 +101,8 @@ def batch_shape(operands: dict[str, Array]) -> tuple[int, ...]:
 class Call:
     """The arguments of one C call. It keeps alive whatever they point to."""
 
+    device: Any = None  # the CPU
+
     def __init__(
         self,
         query: Array,
@@ -143,7 +145,7 @@ class Call:
     def view(self, array: Array, name: str) -> _native.Tensor:
         check_array(array, name)
         self._alive.append(as_four_dimensions(array, self._outer, name))
-        return view(self._alive[-1], name)
+        return view(self._alive[-1], name, self.device)
 
     def result_shape(self, columns: int) -> tuple[int, ...]:
         """[..., heads, rows, columns], with as many dimensions as the inputs."""

@@ -32,7 +32,9 @@ def _result_like(
 ) -> torch.Tensor:
     batch = torch.broadcast_shapes(query.shape[:-3], key.shape[:-3], value.shape[:-3])
     heads = [t.shape[-3] for t in (query, key, value) if t.ndim > 2]
-    return query.new_empty((*batch, *([max(heads)] if heads else []), query.shape[-2], value.shape[-1]))
+    return query.new_empty(
+        (*batch, *([max(heads)] if heads else []), query.shape[-2], value.shape[-1])
+    )
 
 
 class _Differentiable(torch.autograd.Function):
@@ -61,8 +63,8 @@ def _compiled(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> tor
 
 
 def attention(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> Any:
-    if torch.is_autocast_enabled("cpu") and query.is_cpu:
-        dtype = torch.get_autocast_dtype("cpu")
+    if (query.is_cpu or query.is_cuda) and torch.is_autocast_enabled(query.device.type):
+        dtype = torch.get_autocast_dtype(query.device.type)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
     if torch.compiler.is_compiling():
         return _compiled(query, key, value, keywords)
@@ -71,5 +73,9 @@ def attention(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> Any
     if torch.is_grad_enabled():
         inputs = [query, key, value, *(keywords.get(name) for name in _TENSOR_KEYWORDS)]
         if any(getattr(tensor, "requires_grad", False) for tensor in inputs):
+            if query.is_cuda:
+                raise NotImplementedError(
+                    "gradients are not supported on CUDA; use torch.no_grad()"
+                )
             return _Differentiable.apply(keywords, *inputs)  # type: ignore[no-untyped-call,unused-ignore]
     return run_attention(query, key, value, **keywords)

@@ -5,9 +5,14 @@ from typing import Any
 import torch
 
 from .._attention import attention
+from ..cuda._attention import attention_in_model
 from ._caches import cache_for
 from ._masks import Layout, LazyMask
 from ._switch import switch_of
+
+
+def _attention_for(query: torch.Tensor) -> Any:
+    return attention_in_model if query.is_cuda else attention
 
 
 def _layout_of(
@@ -24,7 +29,10 @@ def _layout_of(
 
 
 def _run_padded_rows(
-    layout: Layout, operands: tuple[torch.Tensor, ...], problem: dict[str, Any], output: torch.Tensor
+    layout: Layout,
+    operands: tuple[torch.Tensor, ...],
+    problem: dict[str, Any],
+    output: torch.Tensor,
 ) -> None:
     query, key, value = operands
     shared = {name: item for name, item in problem.items() if name not in layout.keywords}
@@ -32,7 +40,7 @@ def _run_padded_rows(
     for item, rows, keys in layout.padded_rows:
         if bias is not None:
             shared["bias"] = bias.expand(*query.shape[:3], key.shape[2])[item, :, rows, keys]
-        output[item, :, rows] = attention(
+        output[item, :, rows] = _attention_for(query)(
             query[item, :, rows], key[item, :, keys], value[item, :, keys], method="dense", **shared
         )
 
@@ -79,7 +87,7 @@ def attend(
             options["stats"] = switch.layers[name]
             if switch._observer:
                 switch._observer(name, query, key, value, problem)
-    output = attention(query, key, value, rows_first=True, **problem, **options)
+    output = _attention_for(query)(query, key, value, rows_first=True, **problem, **options)
     if layout.padded_rows:
         output = output.clone() if output.requires_grad else output
         _run_padded_rows(layout, (query, key, value), problem, output)

@@ -1,0 +1,110 @@
+"""The fused call on a GPU."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _attention
+from .._pattern import Pattern
+from .._stats import Stats
+from . import _library
+from ._call import DeviceCall
+from ._dense import needs_no_mask, run_dense
+from ._stats import counts_for, describe
+
+
+class _Planned:
+    """A call that has passed every check."""
+
+    def __init__(self, *operands: torch.Tensor, rows_first: bool = False, **keywords: Any) -> None:
+        self.call = call = DeviceCall(*operands, **keywords)
+        self.output = _attention.empty_output(call, operands[0], operands[2], rows_first)
+        self._arguments = call.problem, call.options, call.view(self.output, "output")
+        self.plan = _library.Plan()
+        _library.load().dynattn_cuda_plan_attention(*self._arguments, self.plan)
+
+    def run(self, stats: Stats | None, kept: torch.Tensor | None = None) -> torch.Tensor:
+        call, plan = self.call, self.plan
+        # PyTorch's allocator reuses this only for later work on the same stream.
+        workspace = torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=call.device)
+        launch = _library.launch_on(call.device)
+        launch.workspace, launch.workspace_bytes = workspace.data_ptr(), plan.workspace_bytes
+        launch.kept = None if kept is None else kept.data_ptr()
+        if stats is not None:
+            launch.counts = counts_for(stats, call.heads, call.device).data_ptr()
+        _library.load().dynattn_cuda_attention(*self._arguments, launch)
+        if stats is not None:
+            describe(stats, plan.path.decode(), "cuda", plan.note.decode(), plan.workspace_bytes)
+        output: torch.Tensor = self.output
+        return output
+
+
+def _hand_over(
+    operands: tuple[torch.Tensor, ...], keywords: dict[str, Any], stats: Stats | None, why: str
+) -> torch.Tensor:
+    """For a model's call that this back end cannot serve. A paper's method never runs dense."""
+    if keywords.get("method") not in (None, "tile", "dense"):
+        raise NotImplementedError(why)
+    alone = operands[0].ndim == 3
+    output = run_dense(tuple(x[None] if alone else x for x in operands), keywords, stats, why)
+    warnings.warn(f"dynattn runs PyTorch's dense attention instead: {why}", stacklevel=1)
+    return output[0] if alone else output
+
+
+def run_attention(
+    *operands: torch.Tensor,
+    stats: Stats | None,
+    rows_first: bool,
+    or_dense: bool = False,
+    **keywords: Any,
+) -> torch.Tensor:
+    """With `or_dense`, PyTorch runs what would be refused."""
+    _library.load()  # a missing back end is an error even then
+    try:
+        planned = _Planned(*operands, rows_first=rows_first, **keywords)
+    except NotImplementedError as refusal:
+        if not or_dense:
+            raise
+        output = _hand_over(operands, keywords, stats, str(refusal))
+    else:
+        call, note = planned.call, planned.plan.note.decode()
+        plain = all(x.ndim == 4 and len(x) == call.batch and x.numel() for x in operands)
+        plain = plain and operands[0].shape[1] == call.heads
+        plain = plain and operands[1].shape[1] == operands[2].shape[1]
+        if not (note and plain and needs_no_mask(call.rows, call.keys, keywords)):
+            return planned.run(stats)
+        del planned
+        output = run_dense(operands, keywords, stats, note)
+    return output if rows_first else output.contiguous()
+
+
+def attention_in_model(*operands: torch.Tensor, **keywords: Any) -> Any:
+    """`dynattn.attention`, but what this back end does not support goes to PyTorch."""
+    inputs = (*operands, keywords.get("bias"), keywords.get("attn_mask"))
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
+        why = "gradients are not supported on CUDA; use torch.no_grad() for inference"
+        return _hand_over(operands, keywords, keywords.get("stats"), why)
+    query, key, value = operands
+    return _attention.attention(query, key, value, or_dense=True, **keywords)
+
+
+def attention_and_pattern(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **keywords: Any
+) -> tuple[torch.Tensor, Pattern]:
+    """`dynattn.attention` for CUDA tensors, and the pattern that it executed.
+
+    For study: it waits for the device, has no gradient, and takes a byte for each tile and key.
+    """
+    stats = keywords.pop("stats", None)
+    planned = _Planned(query, key, value, **keywords)
+    call, tile_rows = planned.call, planned.plan.tile_rows
+    shape = call.batch, call.heads, -(-call.rows // tile_rows), -(-call.keys // 32)
+    kept = torch.empty(shape, dtype=torch.int32, device=call.device)
+    output = planned.run(stats, kept)
+    bits = np.unpackbits(kept.cpu().numpy().view(np.uint8), -1, call.keys, "little")
+    tiles = Pattern.from_mask(bits.view(bool))
+    return output, Pattern(
+        (call.batch, call.heads, call.rows, call.keys), tile_rows, tiles.offsets, tiles.indices
+    )
