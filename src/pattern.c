@@ -98,7 +98,8 @@ static dynattn_status build(const dyn_recorder *recorder, const dynattn_hooks *h
     int64_t total = 0;
     for (int64_t tile = 0; tile < recorder->tiles; tile++)
         total += recorder->lists[tile].count;
-    size_t bytes = (size_t)(recorder->tiles + 1) * sizeof(int64_t) + (size_t)total * sizeof(int32_t);
+    size_t bytes =
+        (size_t)(recorder->tiles + 1) * sizeof(int64_t) + (size_t)total * sizeof(int32_t);
     int64_t *offsets = recorder->out_of_memory ? NULL : dyn_allocate(hooks, bytes);
     if (!offsets)
         return DYN_NO_MEMORY("the pattern");

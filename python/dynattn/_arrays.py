@@ -37,7 +37,7 @@ def check_array(array: Array, name: str) -> None:
 
 
 def as_four_dimensions(array: Array, outer: Sequence[int], name: str) -> Array:
-    """Folds the dimensions before the heads into one, after broadcasting them to `outer`."""
+    """Broadcasts the dimensions before the heads to `outer`, and folds them into one."""
     shape = tuple(array.shape)
     if len(shape) == 4 and len(outer) == 1 and shape[0] == outer[0]:
         return array

@@ -27,7 +27,9 @@ class Cache:
     def reorder(self, sources: Iterable[int]) -> None:
         """Makes batch item i continue what was item `sources[i]`, as beam search does."""
         items = [operator.index(source) for source in sources]
-        library.dynattn_cache_reorder(self._handle, (ctypes.c_int64 * len(items))(*items), len(items))
+        library.dynattn_cache_reorder(
+            self._handle, (ctypes.c_int64 * len(items))(*items), len(items)
+        )
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[()]]:
         """A copy starts empty, and packs the keys again on its first call."""

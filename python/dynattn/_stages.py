@@ -33,7 +33,9 @@ def select(
     try:
         with collecting(stats, call.heads) as raw_stats:
             library.dynattn_select(call.problem, call.options, given, raw, raw_stats)
-        offsets = copy_from_c(raw.offsets, raw.batch * raw.heads * -(-raw.rows // raw.tile_rows) + 1)
+        offsets = copy_from_c(
+            raw.offsets, raw.batch * raw.heads * -(-raw.rows // raw.tile_rows) + 1
+        )
         shape = (raw.batch, raw.heads, raw.rows, raw.keys)
         return Pattern(shape, raw.tile_rows, offsets, copy_from_c(raw.indices, offsets[-1]))
     finally:

@@ -29,7 +29,8 @@ static void gather_block(dyn_softmax *softmax, block *b) {
 static void set_wild_values_aside(dyn_softmax *softmax, block *b) {
     b->wild_count = 0;
     for (int j = 0; j < b->count; j++) {
-        if (isfinite(softmax->head->kernels->row_sum(softmax->values[j], softmax->head->value_size)))
+        if (isfinite(
+                softmax->head->kernels->row_sum(softmax->values[j], softmax->head->value_size)))
             continue;
         b->wild[b->wild_count] = j;
         b->wild_values[b->wild_count++] = softmax->values[j];

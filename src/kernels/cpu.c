@@ -30,8 +30,8 @@ static unsigned detect(void) {
     if (has(saved, 0x60000) && has(d, 1U << 22 | 1U << 24 | 1U << 25)) /* bf16, tiles, int8 */
         features |= DYN_CPU_AMX;
     if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d))
-        features |= (has(a, 1U << 4) ? DYN_CPU_AVXVNNI : 0) |
-                    (has(a, 1U << 5) ? DYN_CPU_AVX512BF16 : 0);
+        features |=
+            (has(a, 1U << 4) ? DYN_CPU_AVXVNNI : 0) | (has(a, 1U << 5) ? DYN_CPU_AVX512BF16 : 0);
     return features;
 }
 #elif defined(__aarch64__) && defined(__linux__)

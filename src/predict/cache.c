@@ -151,8 +151,8 @@ static dynattn_status plan_item(dynattn_cache *cache, const dyn_call *call, int6
         it->complete = 0;
     it->key_begin = head.key_begin;
     /* A decoding step runs its last few keys exactly, which costs less than packing them. */
-    bool with_partial = !call->settings.cache || head.rows > DYN_FEW_ROWS ||
-                        call->driver == &dyn_predict_driver;
+    bool with_partial =
+        !call->settings.cache || head.rows > DYN_FEW_ROWS || call->driver == &dyn_predict_driver;
     it->complete = dyn_min(it->complete, head.keys / DYN_SEGMENT);
     it->packed = (head.keys + (with_partial ? DYN_SEGMENT - 1 : 0)) / DYN_SEGMENT;
     if (it->packed > it->capacity) {

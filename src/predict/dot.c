@@ -200,8 +200,9 @@ static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, f
     for (int64_t key = keys.begin; key < keys.end; key += DYN_STRIP) {
         const float *strip = strip_of(s, head, key);
         for (int r = 0; r < rows->rows; r++)
-            head->kernels->strip_scores(pruned->elements + r * kept, pruned->places + r * kept, kept,
-                                        strip, factor, scores + r * stride + key - keys.begin);
+            head->kernels->strip_scores(pruned->elements + r * kept, pruned->places + r * kept,
+                                        kept, strip, factor,
+                                        scores + r * stride + key - keys.begin);
     }
 }
 

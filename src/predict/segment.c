@@ -9,7 +9,7 @@ enum {
     STEP,
     VARIANCE,
     ARRAYS,
-    OUTLIER_OCTAVES = 4,     /* above the median key's largest element */
+    OUTLIER_OCTAVES = 4,        /* above the median key's largest element */
     LARGEST_EXPONENT = 127 + 40 /* so that squares stay finite */
 };
 
@@ -162,7 +162,8 @@ static void write_levels(const dyn_head *head, int64_t first_key, const int32_t 
             squares += row[c] * row[c];
         }
         longest = squares > longest ? squares : longest;
-        uint8_t *first = levels + dyn_level_index(segment->quads, head->kernels->interleave, keys[i], 0);
+        uint8_t *first =
+            levels + dyn_level_index(segment->quads, head->kernels->interleave, keys[i], 0);
         for (int c = 0; c < size; c++)
             first[positions[c]] = (uint8_t)(row[c] + DYN_KEY_OFFSET);
     }
@@ -177,7 +178,7 @@ void dyn_pack_segment(const dyn_head *head, int64_t first_key, const uint64_t *l
     segment->quads = quads;
     float *base = scratch;
     size_t n = array_bytes(quads) / sizeof(float);
-    moments m = {base,         base + n,     base + 2 * n,           base + 3 * n,
+    moments m = {base,         base + n,     base + 2 * n,          base + 3 * n,
                  base + 4 * n, base + 5 * n, (void *)(base + 6 * n)};
 
     int32_t keys[DYN_SEGMENT];

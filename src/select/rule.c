@@ -54,8 +54,8 @@ static float exponentiate(const dyn_head *head, const float *scores, dyn_range k
 static dyn_estimates pool(const dyn_unit *tile, const float *scores, int64_t stride,
                           const scratch *s) {
     const dyn_head *head = tile->head;
-    dyn_estimates e = {
-        head, dyn_reach(head, tile->first_row, tile->rows), scores, s->weights, 1, s->spare};
+    dyn_estimates e = {head,    dyn_reach(head, tile->first_row, tile->rows), scores, s->weights, 1,
+                       s->spare};
     dyn_range keys = whole_strips(e.keys);
     if (tile->rows == 1) {
         e.total = exponentiate(head, scores, keys, s->weights);

@@ -71,7 +71,8 @@ static void find_bars(const selection *s, float *bars) {
     const dyn_softmax *softmax = &s->worker->softmax;
     float alpha = dyn_knobs[2];
     for (int r = 0; r < s->tile->rows; r++)
-        bars[r] = softmax->maxima[r] + s->gaps[r] + (alpha ? alpha * logf(softmax->sums[r]) : 0);
+        bars[r] = softmax->maxima[r] + s->gaps[r] +
+                  (alpha ? alpha * logf(fminf(softmax->sums[r], dyn_knobs[4])) : 0);
 }
 
 /* The score that softcap turns into `bar`. */
@@ -106,7 +107,8 @@ static void filter_estimates(const selection *s, dyn_range keys, const float *ba
     dyn_estimate(s->worker, s->tile, keys, scores, DYN_SEGMENT);
     for (int r = 0; r < s->tile->rows; r++)
         for (int word = 0; word * 64 < keys.end - keys.begin; word++)
-            passed[word] |= s->tile->head->kernels->above(scores + r * DYN_SEGMENT + word * 64, bars[r]);
+            passed[word] |=
+                s->tile->head->kernels->above(scores + r * DYN_SEGMENT + word * 64, bars[r]);
 }
 
 /* Queues the keys of one segment, and runs every full block. */

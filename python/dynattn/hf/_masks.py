@@ -70,7 +70,13 @@ def _runs(real: torch.Tensor) -> list[tuple[int, int]] | None:
 
 
 def _lay_out(
-    batch: int, rows: int, keys: int, end: int, real: torch.Tensor | None, causal: bool, window: Window
+    batch: int,
+    rows: int,
+    keys: int,
+    end: int,
+    real: torch.Tensor | None,
+    causal: bool,
+    window: Window,
 ) -> Layout:
     """`end` is the key just after the last query's own, and `real` marks the unpadded keys."""
     keywords: dict[str, Any] = {"is_causal": causal, "window": window, "alignment": "bottom_right"}
@@ -90,7 +96,9 @@ def _lay_out(
             first, last = (max(key - (end - rows), 0) for key in (start, stop))
         extents.append((first, last, start, stop))
         outside = [slice(last, rows)] if causal else [slice(0, first), slice(last, rows)]
-        padded_rows += [(item, part, slice(start, stop)) for part in outside if part.stop > part.start]
+        padded_rows += [
+            (item, part, slice(start, stop)) for part in outside if part.stop > part.start
+        ]
     return Layout(keywords | {"extents": extents}, padded_rows)
 
 
@@ -105,7 +113,15 @@ def make_mask(
     **keywords: Any,
 ) -> torch.Tensor | None:
     """The function for Transformers' mask interface."""
-    arguments = (batch_size, q_length, kv_length, q_offset, kv_offset, mask_function, attention_mask)
+    arguments = (
+        batch_size,
+        q_length,
+        kv_length,
+        q_offset,
+        kv_offset,
+        mask_function,
+        attention_mask,
+    )
     if torch.compiler.is_compiling():
         return hf.sdpa_mask(*arguments, **keywords)
     config = type(keywords.get("config"))
@@ -123,7 +139,10 @@ def make_mask(
     if real is not None:
         real = real[:, kv_offset : kv_offset + kv_length].bool().expand(batch_size, -1)
     mask: LazyMask = torch.Tensor._make_wrapper_subclass(  # type: ignore[attr-defined,unused-ignore]
-        LazyMask, (batch_size, 1, q_length, kv_length), dtype=torch.bool, device=keywords.get("device")
+        LazyMask,
+        (batch_size, 1, q_length, kv_length),
+        dtype=torch.bool,
+        device=keywords.get("device"),
     )
     padding = None if real is None or real[:, :end].all() else real
     mask.layout_ = _lay_out(batch_size, q_length, kv_length, end, padding, causal, window)

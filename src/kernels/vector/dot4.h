@@ -43,7 +43,8 @@ static inline void dot_mean(const dyn_probe *probe, const uint8_t *keys, ivec be
 static void best_estimates_dot4(const dyn_probe *probe, const uint8_t *keys, int runs,
                                 float *results) {
     for (int key = 0; key < runs * DYN_RUN; key += DOT_KEYS) {
-        const uint8_t *at = keys + key / DYN_RUN * probe->quads * DYN_QUAD_BYTES + key % DYN_RUN * 4;
+        const uint8_t *at =
+            keys + key / DYN_RUN * probe->quads * DYN_QUAD_BYTES + key % DYN_RUN * 4;
         ivec best[DOT_VECS];
         for (int v = 0; v < DOT_VECS; v++)
             best[v] = ivec_set(INT32_MIN);

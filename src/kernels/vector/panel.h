@@ -57,7 +57,8 @@ static void panel_softmax(float *scores, int rows, int count, float *maxima, flo
         }
         for (int j = 0; j < count; j++) {
             DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
-                highest[v] = vec_max(vec_load(scores + j * DYN_PANEL + lane + v * LANES), highest[v]);
+                highest[v] =
+                    vec_max(vec_load(scores + j * DYN_PANEL + lane + v * LANES), highest[v]);
             }
         }
         for (int j = 0; j < count; j++) {

@@ -38,7 +38,8 @@ static inline vec vec_low_bits_as_exponent(vec x) {
 static inline int64_t vec_widen_f16(const char *source, int64_t count, float *destination) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        vec_store(destination + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(source + 2 * i))));
+        vec_store(destination + i,
+                  _mm256_cvtph_ps(_mm_loadu_si128((const void *)(source + 2 * i))));
     return i;
 }
 

@@ -35,8 +35,8 @@ static void pair_product(const uint32_t *left, int64_t left_stride, int count, i
 static void pair_up(const float *restrict panel, int pairs, uint32_t *restrict words) {
     for (int p = 0; p < pairs; p++, panel += 2 * DYN_PANEL, words += DYN_PANEL)
         for (int lane = 0; lane < DYN_PANEL; lane++)
-            words[lane] =
-                dyn_to_bf16(panel[lane]) | (uint32_t)dyn_to_bf16(panel[DYN_PANEL + lane]) << 16;
+            words[lane] = dyn_to_bf16(panel[lane]) | (uint32_t)dyn_to_bf16(panel[DYN_PANEL + lane])
+                                                         << 16;
 }
 
 void dyn_fill_avx512bf16(dyn_kernels *kernels) {
