@@ -10,7 +10,7 @@
 namespace dynattn {
 namespace {
 
-constexpr int THREADS = 128, ROWS = 64, PACKED_ROWS = 128;
+constexpr int THREADS = 128, ROWS = GPU_MAX_GROUP, PACKED_ROWS = 128;
 
 // The size of one quantisation step of a batch item, or 1 when nothing is rounded.
 template <int Width> DEVICE float step_of(const gpu_xm &xm, const gpu_range *ranges, int item) {
@@ -158,10 +158,33 @@ DEVICE uint32_t select(const gpu_xm &xm, const float (&estimates)[32], float sca
     return kept;
 }
 
+// Queries stay in shared memory, since the sort needs their registers.
 template <int Width> struct Shared {
-    char predicted[GPU_MAX_GROUP * Width * 2], k[sizeof predicted], v[sizeof predicted];
-    char q[ROWS * Width * 2]; // the registers hold the predictor's queries
+    using Block = char[ROWS * Width * 2];
+    Block predictor_q, predictor_k, q, k, v;
 };
+
+template <int Steps> DEVICE void load_own_rows(Chunk (&left)[Steps], const char *block) {
+    int offset = chunk_offset<ROWS>(thread_index() / 32 * 16 + lane() % 16, lane() / 16);
+    pin(offset);
+#pragma unroll
+    for (int s = 0; s < Steps; s++)
+        left[s] = load_matrices<false>(block + along_row<ROWS>(offset, 2 * s));
+}
+
+// Starts copying `count` rows from `first` on, short of `end`.
+template <int Width>
+DEVICE void fetch(char *block, const Matrix &from, int first, int count, int end) {
+    end = lesser(first + count, end);
+    gather<ROWS, Width, THREADS>(block, from,
+                                 [=](int i) { return first + i < end ? first + i : NO_KEY; });
+    copy_commit();
+}
+
+DEVICE void await_fetches() {
+    copy_wait<0>();
+    barrier_wait(0, THREADS);
+}
 
 template <class T, int Width>
 KERNEL(THREADS, 2)
@@ -169,57 +192,44 @@ xm_attend(const gpu_problem problem, const gpu_xm xm) {
     auto &shared = *reinterpret_cast<Shared<Width> *>(shared_memory());
     const Work work(problem, 0, divide_up(problem.rows, ROWS));
     const Head head(problem, work.head);
-    const int row = work.piece * ROWS + own_row(), visible = head.limit(work.piece * ROWS, ROWS);
-    const int limits[2] = {head.limit(row), head.limit(row + 8)};
+    const int first_row = work.piece * ROWS, visible = head.limit(first_row, ROWS);
+    const int row = first_row + own_row(), limits[2] = {head.limit(row), head.limit(row + 8)};
     const float scale = problem.scale * step_of<Width>(xm, xm.query_ranges, head.item) *
                         step_of<Width>(xm, xm.key_ranges, head.item);
     const float factor = problem.factors[head.head % GPU_MAX_FACTORS];
-    Chunk predicted[Width / 16];
-    load_left(predicted, head.by_query(xm.q), row, head.rows);
-    const Softmax whole = survey<T, THREADS>(
-        predicted, head.by_key(xm.k), visible, [](int key) { return key; }, limits, scale,
-        shared.predicted);
+    const float per_weight = static_cast<float>(head.keys) / xm.m;
+    fetch<Width>(shared.predictor_q, head.by_query(xm.q), first_row, ROWS, head.rows);
+    fetch<Width>(shared.q, head.by_query(problem.q), first_row, ROWS, head.rows);
+    await_fetches();
+    Chunk queries[Width / 16], weights[4];
+    load_own_rows(queries, shared.predictor_q);
+    const auto itself = [](int key) { return key; };
+    const Softmax whole = survey<T, THREADS>(queries, head.by_key(xm.k), visible, itself, limits,
+                                             scale, shared.predictor_k);
     const float totals[2] = {whole.log2_total(0), whole.log2_total(1)};
 
-    const auto group_at = [&](int first) {
-        return [=](int i) { return i < xm.m && first + i < visible ? first + i : NO_KEY; };
-    };
-    const auto fetch = [&](char *block, const gpu_rows &from, int first) {
-        gather<GPU_MAX_GROUP, Width, THREADS>(block, head.by_key(from), group_at(first));
-        copy_commit();
-    };
-    gather<ROWS, Width, THREADS>(shared.q, head.by_query(problem.q), [&](int i) {
-        return work.piece * ROWS + i < head.rows ? work.piece * ROWS + i : NO_KEY;
-    });
-    fetch(shared.predicted, xm.k, 0);
     Softmax softmax;
     float output[Width / 2] = {}, scores[32];
     uint32_t kept_count = 0;
+    fetch<Width>(shared.predictor_k, head.by_key(xm.k), 0, xm.m, visible);
     for (int first = 0; first < visible; first += xm.m) {
-        copy_wait<0>();
-        barrier_wait(0, THREADS);
-        fetch(shared.k, problem.k, first);
-        fetch(shared.v, problem.v, first);
-        dot_rows<false, T>(scores, predicted, shared.predicted);
-        hide(scores, limits, group_at(first));
-        const uint32_t kept =
-            select(xm, scores, scale, totals, static_cast<float>(head.keys) / xm.m, factor);
+        await_fetches();
+        fetch<Width>(shared.k, head.by_key(problem.k), first, xm.m, visible);
+        fetch<Width>(shared.v, head.by_key(problem.v), first, xm.m, visible);
+        load_own_rows(queries, shared.predictor_q);
+        dot_rows<false, T>(scores, queries, shared.predictor_k);
+        hide(scores, {lesser(limits[0] - first, xm.m), lesser(limits[1] - first, xm.m)}, itself);
+        const uint32_t kept = select(xm, scores, scale, totals, per_weight, factor);
         kept_count += count_bits(kept);
         for (uint32_t rest = problem.kept ? kept : 0; rest; rest &= rest - 1)
             head.record(problem, problem.rows, row + 8 * row_of(lowest_bit(rest)),
                         first + column_of(lowest_bit(rest)));
-        copy_wait<0>();
-        barrier_wait(0, THREADS);
-        fetch(shared.predicted, xm.k, first + xm.m);
+        await_fetches();
+        fetch<Width>(shared.predictor_k, head.by_key(xm.k), first + xm.m, xm.m, visible);
         if (warp_or(kept) == 0)
             continue;
 
-        Chunk queries[Width / 16], weights[4];
-#pragma unroll
-        for (int s = 0; s < Width / 16; s++)
-            queries[s] = load_matrices<false>(
-                shared.q +
-                chunk_offset<ROWS>(thread_index() / 32 * 16 + lane() % 16, 2 * s + lane() / 16));
+        load_own_rows(queries, shared.q);
         dot_rows<false, T>(scores, queries, shared.k);
 #pragma unroll
         for (int i = 0; i < 32; i++)
