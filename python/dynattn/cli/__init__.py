@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from .. import __version__, instruction_sets
-from . import bench, capture, eval
+from . import bench, capture, eval, sim
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("eval")(eval.command)
 app.command("capture")(capture.command)
 app.command("bench")(bench.command)
+app.command("sim")(sim.command)
 
 
 def _print_version(asked: bool) -> None:

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from .. import _native as core
@@ -45,12 +45,10 @@ class Head(core.Sized):
 
 SpanVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Span))
 
-library = core.load_library("dynattn_sim")
-
 
 def _raise_on_failure(status: Any, *_: Any) -> Any:
     if status:
-        raise core._EXCEPTIONS[status](library.dynattn_sim_last_error().decode(errors="replace"))
+        raise core._EXCEPTIONS[status](library().dynattn_sim_last_error().decode(errors="replace"))
 
 
 _STATUS, _HANDLE = ctypes.c_int, c_void_p
@@ -73,11 +71,18 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "select": (_STATUS, _HANDLE, POINTER(Head), c_void_p),
     "execute": (_STATUS, _HANDLE, POINTER(Head), c_void_p, c_void_p),
 }
-for _name, (_result, *_arguments) in _SIGNATURES.items():
-    _function = getattr(library, f"dynattn_sim_{_name}")
-    _function.restype, _function.argtypes = _result, _arguments
-    if _result is _STATUS:
-        _function.errcheck = _raise_on_failure
+
+
+@cache
+def library() -> ctypes.CDLL:
+    """Loaded on first use, so that the other commands work in a build without the simulator."""
+    loaded = core.load_library("dynattn_sim")
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(loaded, f"dynattn_sim_{name}")
+        function.restype, function.argtypes = result, arguments
+        if result is _STATUS:
+            function.errcheck = _raise_on_failure
+    return loaded
 
 
 def plain(value: float) -> float:
@@ -86,31 +91,31 @@ def plain(value: float) -> float:
 
 
 def preset_names() -> tuple[str, ...]:
-    return core.names(library.dynattn_sim_preset_name)
+    return core.names(library().dynattn_sim_preset_name)
 
 
 @contextmanager
 def design_handle(preset: str, parameters: Mapping[str, float]) -> Iterator[c_void_p]:
     """A checked C design."""
     handle = _HANDLE()
-    library.dynattn_sim_design_create(preset.encode(), handle)
+    library().dynattn_sim_design_create(preset.encode(), handle)
     try:
         for key, value in parameters.items():
-            library.dynattn_sim_design_set(handle, key.encode(), value)
-        library.dynattn_sim_design_check(handle)
+            library().dynattn_sim_design_set(handle, key.encode(), value)
+        library().dynattn_sim_design_check(handle)
         yield handle
     finally:
-        library.dynattn_sim_design_destroy(handle)
+        library().dynattn_sim_design_destroy(handle)
 
 
 def describe_preset(preset: str) -> tuple[str, dict[str, float]]:
     """Its kind and parameters."""
     with design_handle(preset, {}) as handle:
         parameters, value = {}, c_double()
-        for key in core.names(partial(library.dynattn_sim_design_key, handle)):
-            library.dynattn_sim_design_get(handle, key.encode(), value)
+        for key in core.names(partial(library().dynattn_sim_design_key, handle)):
+            library().dynattn_sim_design_get(handle, key.encode(), value)
             parameters[key] = plain(value.value)
-        return library.dynattn_sim_design_kind(handle).decode(), parameters
+        return library().dynattn_sim_design_kind(handle).decode(), parameters
 
 
 def run(
@@ -118,14 +123,14 @@ def run(
 ) -> tuple[dict[str, int], list[tuple[str, str, int, int]]]:
     """The counters, and the events as (unit, kind, width, count)."""
     report = _HANDLE()
-    library.dynattn_sim_run(design, workload, visitor, None, report)
+    library().dynattn_sim_run(design, workload, visitor, None, report)
     try:
-        names = core.names(partial(library.dynattn_sim_counter_name, report))
-        counters = {name: library.dynattn_sim_counter(report, name.encode()) for name in names}
+        names = core.names(partial(library().dynattn_sim_counter_name, report))
+        counters = {name: library().dynattn_sim_counter(report, name.encode()) for name in names}
         events: list[tuple[str, str, int, int]] = []
-        while pointer := library.dynattn_sim_report_event(report, len(events)):
+        while pointer := library().dynattn_sim_report_event(report, len(events)):
             event = pointer.contents
             events.append((event.unit.decode(), event.kind.decode(), event.width, event.count))
         return counters, events
     finally:
-        library.dynattn_sim_report_destroy(report)
+        library().dynattn_sim_report_destroy(report)

@@ -30,12 +30,12 @@ def _run_heads(
             floats = [
                 np.ascontiguousarray(x, np.float32) for x in (q[item, number], k[shared], v[shared])
             ]
-            library.dynattn_sim_quantize(
+            library().dynattn_sim_quantize(
                 handle, *(x.ctypes.data for x in floats), math.nan if scale is None else scale, head
             )
-            library.dynattn_sim_select(handle, head, mask.ctypes.data)
+            library().dynattn_sim_select(handle, head, mask.ctypes.data)
             if output is not None:
-                library.dynattn_sim_execute(handle, head, mask.ctypes.data, result.ctypes.data)
+                library().dynattn_sim_execute(handle, head, mask.ctypes.data, result.ctypes.data)
                 output[item, number] = result * head.output_scale
             yield mask
 

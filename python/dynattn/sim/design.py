@@ -75,13 +75,13 @@ def _number(key: str, value: object) -> float:
         raise ValueError(f"{key} must be a number, not {value!r}") from None
 
 
-def sweep(design: Design, values: Mapping[str, Sequence[float]]) -> list[Design]:
-    """One design for each combination of the values."""
+def sweep(design: Design, values: Mapping[str, Sequence[float]], **fixed: float) -> list[Design]:
+    """One design for each combination of the values, all with the `fixed` changes too."""
     if (count := math.prod(map(len, values.values()))) > MAX_SWEEP_POINTS:
         raise ValueError(f"a sweep may have {MAX_SWEEP_POINTS} points, not {count}")
     points = []
     for combination in itertools.product(*values.values()):
         changes = dict(zip(values, combination, strict=True))
         name = " ".join([design.name, *(f"{key}={value:g}" for key, value in changes.items())])
-        points.append(design._changed(name, changes))
+        points.append(design._changed(name, fixed | changes))
     return points

@@ -67,7 +67,7 @@ def _check_shapes(q: Any, k: Any, v: Any) -> None:
 
 @dataclass(eq=False)
 class Activations:
-    """NumPy arrays q `[B, H, Lq, D]`, k and v `[B, Hkv, Lk, D]`; `scale` defaults to 1 / sqrt(D)."""
+    """NumPy arrays q `[B, H, Lq, D]`, k and v `[B, Hkv, Lk, D]`. No `scale` means 1 / √D."""
 
     q: Any
     k: Any
@@ -101,7 +101,7 @@ class Activations:
         return output
 
     def squared_errors(self, design: Design) -> dict[str, float]:
-        """Of the design's output against the library's in f32, and the size of dense attention's."""
+        """Of the output against the library's in f32; "reference" is dense attention's size."""
         output = self.output_for(design)
         dense = attention(*self._floats(), method="dense", **self._problem())
         differences = {"reference": dense, "against_dense": output - dense}
