@@ -16,7 +16,9 @@ typedef struct dyn_settings {
     const dyn_method *method;
     const dyn_predictor *predictor; /* NULL if the method predicts nothing */
     int query_pruning, bits;
-    int tile_rows, m, n, top_k;
+    const dynattn_tensor *learned_q, *learned_k;
+    int tile_rows, m, n, top_k, near_keys, global_tokens;
+    double density;
     float threshold;
     int level_count;
     float thresholds[DYNATTN_MAX_LEVELS];

@@ -9,12 +9,13 @@ enum {
     DYN_READS_PREDICTOR = 1 << 0, /* with query_pruning and bits */
     DYN_READS_TILE_ROWS = 1 << 1,
     DYN_READS_GROUPS = 1 << 2, /* m and n */
-    DYN_READS_TOP_K = 1 << 3,
+    DYN_READS_TOP_K = 1 << 3,  /* or density */
     DYN_READS_THRESHOLD = 1 << 4,
     DYN_READS_LEVELS = 1 << 5, /* with thresholds */
     DYN_READS_FACTORS = 1 << 6,
     DYN_READS_CACHE = 1 << 7,
-    DYN_FALLS_BACK = 1 << 8 /* and so reads never_dense */
+    DYN_FALLS_BACK = 1 << 8,  /* and so reads never_dense */
+    DYN_READS_WINDOW = 1 << 9 /* near_keys and global_tokens */
 };
 
 struct dyn_method {

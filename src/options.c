@@ -2,6 +2,7 @@
 #include "methods.h"
 
 #include "core/error.h"
+#include "core/validate.h"
 #include "predict/predictor.h"
 
 #include <float.h>
@@ -29,10 +30,15 @@ static const char *find_unread(const dynattn_options *o, unsigned reads) {
         {"predictor", o->predictor != NULL, DYN_READS_PREDICTOR},
         {"query_pruning", o->query_pruning != 0, DYN_READS_PREDICTOR},
         {"bits", o->bits != 0, DYN_READS_PREDICTOR},
+        {"learned_q", o->learned_q != NULL, DYN_READS_PREDICTOR},
+        {"learned_k", o->learned_k != NULL, DYN_READS_PREDICTOR},
         {"tile_rows", o->tile_rows != 0, DYN_READS_TILE_ROWS},
         {"m", o->m != 0, DYN_READS_GROUPS},
         {"n", o->n != 0, DYN_READS_GROUPS},
         {"top_k", o->top_k != 0, DYN_READS_TOP_K},
+        {"density", o->density != 0, DYN_READS_TOP_K},
+        {"near_keys", o->near_keys != 0, DYN_READS_WINDOW},
+        {"global_tokens", o->global_tokens != 0, DYN_READS_WINDOW},
         {"threshold", !isnan(o->threshold), DYN_READS_THRESHOLD},
         {"thresholds", o->thresholds != NULL, DYN_READS_LEVELS},
         {"levels", o->levels != NULL, DYN_READS_LEVELS},
@@ -56,14 +62,16 @@ static dynattn_status read_count(int32_t given, int most, const char *name, int 
 
 static dynattn_status read_predictor(const dynattn_options *o, dyn_settings *s) {
     const dyn_predictor *const known[] = {&dyn_exact_predictor, &dyn_quantized_predictor,
-                                          &dyn_centered_predictor};
+                                          &dyn_centered_predictor, &dyn_learned_predictor};
+    const dyn_predictor *usual = s->predictor;
     if (o->predictor) {
         s->predictor = NULL;
         for (size_t i = 0; i < sizeof known / sizeof known[0]; i++)
             s->predictor = strcmp(o->predictor, known[i]->name) == 0 ? known[i] : s->predictor;
         if (!s->predictor)
-            return DYN_INVALID("predictor \"%.40s\" is not one of exact, quantized, centered",
-                               o->predictor);
+            return DYN_INVALID(
+                "predictor \"%.40s\" is not one of exact, quantized, centered, learned",
+                o->predictor);
     }
     if (s->predictor != &dyn_centered_predictor && o->cache)
         return DYN_INVALID("cache needs predictor \"centered\"");
@@ -71,17 +79,56 @@ static dynattn_status read_predictor(const dynattn_options *o, dyn_settings *s) 
         return DYN_INVALID("query_pruning and bits do not apply to predictor \"centered\"");
     if (s->predictor == &dyn_exact_predictor && o->bits && o->bits != 32)
         return DYN_INVALID("bits does not apply to predictor \"exact\"");
-    if (s->predictor != &dyn_quantized_predictor || !s->bits) {
+    if (s->predictor == &dyn_learned_predictor && o->query_pruning)
+        return DYN_INVALID("query_pruning does not apply to predictor \"learned\"");
+    if (s->predictor != usual || !s->bits) {
         s->query_pruning = 1;
-        s->bits = s->predictor == &dyn_quantized_predictor ? 8 : 32;
+        s->bits = s->predictor == &dyn_quantized_predictor ? 8
+                  : s->predictor == &dyn_learned_predictor ? 4
+                                                           : 32;
     }
-    s->query_pruning = o->query_pruning ? o->query_pruning : s->query_pruning;
+    s->query_pruning = o->query_pruning ? o->query_pruning : (int)dyn_max(s->query_pruning, 1);
     s->bits = o->bits ? o->bits : s->bits;
     if (s->query_pruning != 1 && s->query_pruning != 2 && s->query_pruning != 4)
         return DYN_INVALID("query_pruning is %d, but must be 1, 2 or 4", s->query_pruning);
     if ((s->bits < 2 || s->bits > 8) && s->bits != 32)
         return DYN_INVALID("bits is %d, but must be from 2 to 8, or 32", s->bits);
     return DYNATTN_OK;
+}
+
+/* The predictor itself misses them when they are absent, since given estimates need none. */
+static dynattn_status read_learned(const dynattn_options *o, const dynattn_problem *problem,
+                                   dyn_settings *s) {
+    if (!o->learned_q && !o->learned_k)
+        return DYNATTN_OK;
+    if (s->predictor != &dyn_learned_predictor)
+        return DYN_INVALID("learned_q and learned_k need predictor \"learned\"");
+    if (!o->learned_q || !o->learned_k)
+        return DYN_INVALID("learned_q and learned_k come as a pair");
+    int64_t rank = o->learned_q->shape[3];
+    if (rank < 1 || rank > DYNATTN_MAX_HEAD_SIZE)
+        return DYN_INVALID("learned_q must have from 1 to %d columns", DYNATTN_MAX_HEAD_SIZE);
+    DYN_TRY(dyn_check_per_query(problem, o->learned_q, rank, "learned_q"));
+    DYN_TRY(dyn_check_like(&problem->k, o->learned_k, rank, "learned_k"));
+    s->learned_q = o->learned_q;
+    s->learned_k = o->learned_k;
+    return DYNATTN_OK;
+}
+
+/* top_k, density and threshold are three ways to say how much stays, and one replaces another. */
+static dynattn_status read_amount(const dynattn_options *o, dyn_settings *s) {
+    int given = (o->top_k != 0) + (o->density != 0) + !isnan(o->threshold);
+    if (given > 1)
+        return DYN_INVALID("only one of top_k, density and threshold may be set");
+    if (o->head_factors && isnan(o->threshold))
+        return DYN_INVALID("head_factors needs a threshold to multiply");
+    if (!(o->density >= 0 && o->density <= 1))
+        return DYN_INVALID("density must be above 0 and at most 1");
+    if (given) {
+        s->top_k = 0;
+        s->density = o->density;
+    }
+    return read_count(o->top_k, DYNATTN_MAX_LENGTH, "top_k", &s->top_k);
 }
 
 static bool is_weight(double x) {
@@ -118,7 +165,8 @@ static dynattn_status read_levels(const dynattn_options *o, dyn_settings *s) {
     return DYNATTN_OK;
 }
 
-static dynattn_status read_settings(const dynattn_options *o, int64_t heads, dyn_settings *s) {
+static dynattn_status read_settings(const dynattn_options *o, const dynattn_problem *problem,
+                                    dyn_settings *s) {
     const dyn_method *method;
     DYN_TRY(find_method(o->method, &method));
     const char *unread = find_unread(o, method->reads);
@@ -129,7 +177,11 @@ static dynattn_status read_settings(const dynattn_options *o, int64_t heads, dyn
     if (method->reads & DYN_READS_PREDICTOR)
         DYN_TRY(read_predictor(o, s));
     DYN_TRY(read_count(o->tile_rows, DYNATTN_MAX_TILE_ROWS, "tile_rows", &s->tile_rows));
-    DYN_TRY(read_count(o->top_k, DYNATTN_MAX_LENGTH, "top_k", &s->top_k));
+    DYN_TRY(read_learned(o, problem, s));
+    DYN_TRY(read_count(o->near_keys, DYNATTN_MAX_LENGTH, "near_keys", &s->near_keys));
+    DYN_TRY(read_count(o->global_tokens, DYNATTN_MAX_LENGTH, "global_tokens", &s->global_tokens));
+    if (method->reads & DYN_READS_TOP_K)
+        DYN_TRY(read_amount(o, s));
     if (method->reads & DYN_READS_GROUPS)
         DYN_TRY(read_groups(o, s));
     if (method->reads & DYN_READS_LEVELS)
@@ -139,7 +191,7 @@ static dynattn_status read_settings(const dynattn_options *o, int64_t heads, dyn
             return DYN_INVALID("threshold must be finite and not negative");
         s->threshold = (float)o->threshold;
     }
-    for (int64_t head = 0; o->head_factors && head < heads; head++)
+    for (int64_t head = 0; o->head_factors && head < problem->q.shape[1]; head++)
         if (!is_weight(o->head_factors[head]))
             return DYN_INVALID("head_factors[%" PRId64 "] must be finite and not negative", head);
     s->head_factors = o->head_factors;
@@ -153,7 +205,7 @@ dynattn_status dyn_read_options(const dynattn_options *options, bool selects, dy
     options = options ? options : &defaults;
     DYN_TRY(dyn_check_struct(options, sizeof *options, "options"));
     if (selects) {
-        DYN_TRY(read_settings(options, call->problem->q.shape[1], &call->settings));
+        DYN_TRY(read_settings(options, call->problem, &call->settings));
         call->driver = call->settings.method->driver;
     } else if (options->method || find_unread(options, 0)) {
         return DYN_INVALID("%s does not apply when a pattern is given",

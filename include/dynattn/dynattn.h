@@ -150,14 +150,20 @@ typedef struct dynattn_options {
     const char *method; /* "tile" by default */
 
     /* predict */
-    const char *predictor; /* "exact", "quantized" or "centered" */
+    const char *predictor; /* "exact", "quantized", "centered" or "learned" */
     int32_t query_pruning; /* "quantized" keeps one of every 1, 2 or 4 query elements */
-    int32_t bits;          /* "quantized" rounds to 2 to 8 bits, or not at all with 32 */
+    int32_t bits;          /* "quantized" and "learned" round to 2 to 8 bits, or not with 32 */
+    /* What "learned" multiplies in place of q and k: [B, H, Lq, R] and [B, Hkv, Lk, R], for any R.
+     * dynattn_project() derives them from a layer's input. */
+    const dynattn_tensor *learned_q, *learned_k;
 
     /* select */
     int32_t tile_rows;         /* rows that share one selection */
     int32_t m, n;              /* keys in a group, and the most that a group keeps */
     int32_t top_k;             /* keys that a tile keeps, for rules that count them */
+    double density;            /* instead of top_k: the share of its visible keys, up to 1 */
+    int32_t near_keys;         /* "window" keeps this many on each side of a row's own */
+    int32_t global_tokens;     /* and this many first tokens, which also see every key */
     double threshold;          /* higher keeps less */
     int32_t level_count;       /* entries in `thresholds` and `levels` */
     const double *thresholds;  /* X:M group weights, descending */

@@ -14,6 +14,7 @@ from ._cache import Cache
 
 _NAMES = ("method", "predictor", "isa")
 _COUNTS = ("query_pruning", "bits", "tile_rows", "m", "n", "top_k", "threads")
+_WINDOW_COUNTS = ("near_keys", "global_tokens")
 _ALIGNMENTS = {"bottom_right": 0, "top_left": 1}
 
 
@@ -64,12 +65,16 @@ def make_options(keywords: dict[str, Any], heads: int) -> _native.Options:
             if not isinstance(value, str) or "\0" in value:
                 raise TypeError(f"{name} must be a name, not {value!r}")
             setattr(options, name, value.encode())
-        elif name in _COUNTS:
+        elif name in _COUNTS + _WINDOW_COUNTS:
             setattr(options, name, whole_number(value, name))
         elif name in ("thresholds", "levels"):
             _set_levels(options, name, value)
         elif name == "threshold":
             options.threshold = _number(value, name)
+        elif name == "density":
+            options.density = _number(value, name)
+            if not options.density:
+                raise ValueError("density must be above 0 and at most 1")
         elif name == "head_factors":
             options.head_factors = (ctypes.c_float * heads)(
                 *small_array(value, np.float32, (heads,), name)
@@ -120,6 +125,8 @@ class Call:
         alibi_slopes: Any = None,
         sinks: Any = None,
         extents: Any = None,
+        learned_q: Array | None = None,
+        learned_k: Array | None = None,
         **options: Any,
     ) -> None:
         if alignment not in _ALIGNMENTS:
@@ -139,6 +146,9 @@ class Call:
         self._set_small("sinks", sinks, np.float32, (self.heads,))
         self._set_small("extents", extents, np.int64, (batch, 4))
         self.options = make_options(options, self.heads)
+        for name, array in (("learned_q", learned_q), ("learned_k", learned_k)):
+            if array is not None:
+                setattr(self.options, name, ctypes.pointer(self.view(array, name)))
         if not self.options.threads and is_torch(query):
             self.options.threads = sys.modules["torch"].get_num_threads()
 

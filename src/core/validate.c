@@ -121,19 +121,29 @@ dynattn_status dyn_check_problem(const dynattn_problem *problem, bool reads_valu
     return check_modifiers(problem);
 }
 
-dynattn_status dyn_check_per_query(const dynattn_problem *problem, const dynattn_tensor *tensor,
-                                   int64_t columns, const char *name) {
+dynattn_status dyn_check_like(const dynattn_tensor *model, const dynattn_tensor *tensor,
+                              int64_t columns, const char *name) {
     if (!tensor)
         return DYN_INVALID("%s is NULL", name);
     DYN_TRY(check_tensor(tensor, false, name));
     for (int axis = 0; axis < 4; axis++)
-        DYN_TRY(check_axis(tensor, axis, axis < 3 ? problem->q.shape[axis] : columns, name));
+        DYN_TRY(check_axis(tensor, axis, axis < 3 ? model->shape[axis] : columns, name));
     return DYNATTN_OK;
+}
+
+dynattn_status dyn_check_per_query(const dynattn_problem *problem, const dynattn_tensor *tensor,
+                                   int64_t columns, const char *name) {
+    return dyn_check_like(&problem->q, tensor, columns, name);
 }
 
 dynattn_status dyn_check_output(const dynattn_problem *problem, const dynattn_tensor *tensor,
                                 int64_t columns, const char *name) {
     DYN_TRY(dyn_check_per_query(problem, tensor, columns, name));
+    return dyn_check_writable(problem, tensor, name);
+}
+
+dynattn_status dyn_check_writable(const dynattn_problem *problem, const dynattn_tensor *tensor,
+                                  const char *name) {
     if (is_empty(tensor))
         return DYNATTN_OK;
     for (int axis = 0; axis < 4; axis++)

@@ -21,6 +21,7 @@ struct dyn_predictor {
 extern const dyn_predictor dyn_exact_predictor;
 extern const dyn_predictor dyn_quantized_predictor;
 extern const dyn_predictor dyn_centered_predictor;
+extern const dyn_predictor dyn_learned_predictor;
 extern const dyn_predictor dyn_given_predictor; /* reads call->estimates */
 
 /* The call's estimates with every modifier applied. Hidden keys get minus infinity, and so do

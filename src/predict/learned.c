@@ -1,0 +1,119 @@
+/* The "learned" predictor: low-bit products of the approximate queries and keys that DSA derives
+ * from a layer's input. Each row has a scale of its own, so no token changes another's estimate.
+ * Levels are held as floats, as in dot.c. */
+#include "predict/predictor.h"
+
+#include "core/error.h"
+
+typedef struct packed {
+    const dyn_call *call;
+    int rank;
+    int64_t strips;  /* a head */
+    int32_t *places; /* [rank] */
+    float *keys;     /* [item][key head][strip][rank + 1][DYN_STRIP]: levels, then steps */
+    float *rows;     /* [worker][DYN_STRIP][rank + 1] */
+} packed;
+
+/* Rounds `row` to levels in place, and returns the size of one. */
+static float round_row(float *row, int rank, int bits) {
+    float peak = 0;
+    for (int c = 0; c < rank; c++)
+        peak = fabsf(row[c]) > peak ? fabsf(row[c]) : peak;
+    if (bits == 32 || peak < 1e-30F)
+        return 1;
+    float step = peak / (float)((1 << (bits - 1)) - 1);
+    for (int c = 0; c < rank; c++)
+        row[c] = (row[c] / step + 0x1.8p23F) - 0x1.8p23F;
+    return step;
+}
+
+static float *strip_of(const packed *p, int64_t key_head, int64_t key) {
+    return p->keys + (key_head * p->strips + key / DYN_STRIP) * (p->rank + 1) * DYN_STRIP;
+}
+
+static void pack_strip(void *argument, int worker, int64_t task) {
+    const packed *p = argument;
+    const dyn_call *call = p->call;
+    int64_t key_heads = call->problem->k.shape[1];
+    int64_t key_head = task / p->strips;
+    int64_t first = task % p->strips * DYN_STRIP;
+    dynattn_extent extent = dyn_extent_of(call->problem, key_head / key_heads);
+    dyn_matrix keys = dyn_matrix_of(call->settings.learned_k, key_head / key_heads,
+                                    key_head % key_heads, extent.key_begin, 0);
+    int width = p->rank + 1;
+    float *rows = p->rows + (int64_t)worker * DYN_STRIP * width;
+    memset(rows, 0, sizeof(float) * DYN_STRIP * (size_t)width);
+    for (int j = 0; j < dyn_min(DYN_STRIP, extent.key_end - extent.key_begin - first); j++) {
+        dyn_copy_row(&call->kernels, &keys, first + j, p->rank, rows + j * width);
+        rows[j * width + p->rank] = round_row(rows + j * width, p->rank, call->settings.bits);
+    }
+    call->kernels.transpose(rows, width, DYN_STRIP, width, strip_of(p, key_head, first), DYN_STRIP);
+}
+
+static packed *lay_out(const dyn_call *call, dyn_arena *arena) {
+    const int64_t *shape = call->settings.learned_k->shape;
+    packed *placed = dyn_take(arena, 1, sizeof *placed);
+    packed p = {.call = call, .rank = (int)shape[3], .strips = dyn_ceil_div(shape[2], DYN_STRIP)};
+    size_t strip_bytes = sizeof(float) * DYN_STRIP * (size_t)(p.rank + 1);
+    p.places = dyn_take(arena, p.rank, sizeof(int32_t));
+    p.keys = dyn_take(arena, shape[0] * shape[1] * p.strips, strip_bytes);
+    p.rows = dyn_take(arena, call->workers, strip_bytes);
+    if (placed)
+        *placed = p;
+    return placed;
+}
+
+static dynattn_status prepare(dyn_call *call) {
+    if (!call->settings.learned_q)
+        return DYN_INVALID("predictor \"learned\" needs learned_q and learned_k");
+    dyn_arena arena = {0};
+    lay_out(call, &arena);
+    call->prepared_bytes = arena.used;
+    arena = (dyn_arena){dyn_allocate(&call->hooks, arena.used), 0};
+    if (!arena.base)
+        return DYN_NO_MEMORY("the packed keys");
+    packed *p = call->prepared = lay_out(call, &arena);
+    for (int c = 0; c < p->rank; c++)
+        p->places[c] = c * DYN_STRIP;
+    const int64_t *shape = call->problem->k.shape;
+    dyn_run_tasks(&call->hooks, call->workers, shape[0] * shape[1] * p->strips, pack_strip, p);
+    return DYNATTN_OK;
+}
+
+static void release(dyn_call *call) {
+    dyn_free(call->prepared);
+}
+
+static void reserve(dyn_worker *worker, dyn_arena *arena) {
+    const packed *p = worker->call->prepared;
+    worker->predictor_scratch =
+        dyn_take(arena, (int64_t)worker->call->unit_rows * (p->rank + 1), sizeof(float));
+}
+
+static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, float *scores,
+                     int64_t stride) {
+    const dyn_call *call = worker->call;
+    const packed *p = call->prepared;
+    const dyn_head *head = rows->head;
+    dyn_matrix queries =
+        dyn_matrix_of(call->settings.learned_q, head->item, head->index, head->query_begin, 0);
+    float *levels = worker->predictor_scratch;
+    float *steps = levels + rows->rows * p->rank;
+    for (int r = 0; r < rows->rows; r++) {
+        dyn_copy_row(head->kernels, &queries, rows->first_row + r, p->rank, levels + r * p->rank);
+        steps[r] = round_row(levels + r * p->rank, p->rank, call->settings.bits);
+    }
+    int64_t key_head = head->item * call->problem->k.shape[1] + head->kv_index;
+    for (int64_t key = keys.begin; key < keys.end; key += DYN_STRIP) {
+        const float *strip = strip_of(p, key_head, key);
+        for (int r = 0; r < rows->rows; r++) {
+            float *row = scores + r * stride + key - keys.begin;
+            head->kernels->strip_scores(levels + r * p->rank, p->places, p->rank, strip,
+                                        steps[r] * head->scale, row);
+            for (int j = 0; j < DYN_STRIP; j++)
+                row[j] *= strip[p->rank * DYN_STRIP + j];
+        }
+    }
+}
+
+const dyn_predictor dyn_learned_predictor = {"learned", prepare, release, reserve, estimate, false};
