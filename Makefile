@@ -50,7 +50,7 @@ test-sanitized: .venv/dependencies
 
 ARM_TOOL = $(if $(shell command -v qemu-aarch64),aarch64-linux-gnu-gcc,qemu-aarch64)
 test-arm: .venv/dependencies
-	$(call with,$(ARM_TOOL),$(call build,arm,--toolchain cmake/aarch64.cmake -DDYNATTN_SIM=OFF) \
+	$(call with,$(ARM_TOOL),$(call build,arm,--toolchain cmake/aarch64.cmake -DDYNATTN_SIM=OFF -DDYNATTN_TESTS=ON) \
 		--target differential && qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu \
 		build/arm/tests/differential 150 neon)
 

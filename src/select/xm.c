@@ -17,7 +17,8 @@ void dyn_select_xm(const dyn_settings *settings, const dyn_estimates *estimates,
     dyn_range keys = estimates->keys;
     int m = settings->m;
     float factor = dyn_head_factor(settings, head);
-    float to_weight = (float)head->keys / (float)m / estimates->total;
+    /* Under one group of keys, the published L / M would drop them all. */
+    float to_weight = fmaxf((float)head->keys / (float)m, 1) / estimates->total;
     for (int64_t first = keys.begin - keys.begin % m; first < keys.end; first += m) {
         dyn_range group = {dyn_max(first, keys.begin), dyn_min(first + m, keys.end)};
         float sum =

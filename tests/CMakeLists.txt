@@ -1,0 +1,50 @@
+set(source_dir ${PROJECT_SOURCE_DIR}/src)
+
+add_library(test_support STATIC c/support/fixtures.c c/support/oracle.c c/support/draw.c)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/include ${source_dir})
+target_link_libraries(test_support PUBLIC m)
+dynattn_configure_target(test_support)
+
+add_executable(differential c/differential.c)
+target_link_libraries(differential PRIVATE test_support dynattn)
+dynattn_configure_target(differential)
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+add_test(NAME differential COMMAND differential 1500)
+
+find_package(Threads REQUIRED)
+file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
+foreach(program IN LISTS programs)
+  string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${program})
+  dynattn_add_test(${name} SOURCES ${program} LIBRARIES test_support dynattn Threads::Threads)
+endforeach()
+
+# The x86 sets that a machine may lack, compiled against a plain C <immintrin.h>.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(emulated_sets avxvnni avx512 avx512bf16 amx)
+  list(TRANSFORM emulated_sets REPLACE ".+" "${source_dir}/kernels/x86/\\0.c" OUTPUT_VARIABLE kernels)
+  add_library(dynattn_emulated STATIC c/emulation/cpu.c ${kernels}
+    "$<FILTER:$<TARGET_OBJECTS:dynattn_objects>,EXCLUDE,kernels/(x86/|cpu)>")
+  target_include_directories(dynattn_emulated PRIVATE c/emulation ${PROJECT_SOURCE_DIR}/include ${source_dir})
+  target_compile_options(dynattn_emulated PRIVATE -O1 -Wno-psabi -ffp-contract=off)
+  target_link_libraries(dynattn_emulated PRIVATE $<TARGET_PROPERTY:dynattn,LINK_LIBRARIES>)
+  dynattn_configure_target(dynattn_emulated)
+
+  add_executable(differential_emulated c/differential.c)
+  target_link_libraries(differential_emulated PRIVATE test_support dynattn_emulated)
+  dynattn_configure_target(differential_emulated)
+  foreach(set IN LISTS emulated_sets)
+    add_test(NAME emulated_${set} COMMAND differential_emulated 250 ${set})
+  endforeach()
+  dynattn_add_test(amx_refused SOURCES c/emulation/test_amx_refused.c
+    LIBRARIES test_support dynattn_emulated)
+  set_tests_properties(amx_refused PROPERTIES ENVIRONMENT REFUSE_AMX=1)
+endif()
+
+foreach(example attention chunked_prefill)
+  add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+  target_link_libraries(${example} PRIVATE dynattn m)
+  dynattn_configure_target(${example})
+  add_test(NAME example_${example} COMMAND ${example})
+endforeach()

@@ -1,0 +1,137 @@
+/* differential CASES [ISA [FIRST_SEED [LONG_ONE_IN]]]
+ *
+ * Draws shapes, layouts, types, masks, methods and thread counts, and holds every stage to the
+ * float64 oracle. With no ISA, or "any", it draws that too. It needs no test library, so that it
+ * can be cross-compiled. */
+#include "support/draw.h"
+#include "support/fixtures.h"
+#include "support/oracle.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CHECK(condition)                                                                           \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return #condition;                                                                     \
+    } while (0)
+
+static int64_t cases_that_dropped;
+
+/* Any number of workers, without that many cores: the last takes every task. */
+static void run_backwards(void *user, int32_t count, void (*work)(void *, int32_t),
+                          void *argument) {
+    (void)user;
+    while (count-- > 0)
+        work(argument, count);
+}
+
+static double tolerance(const dynattn_problem *p, const dynattn_options *o, int output_dtype) {
+    bool rounds_weights = p->q.dtype == DYNATTN_BF16 &&
+                          (strcmp(o->isa, "amx") == 0 || strcmp(o->isa, "avx512bf16") == 0);
+    const double last_place[] = {0, 0x1p-7, 0x1p-10}; /* half of it, for outputs below 4 */
+    return 6e-5 + last_place[output_dtype] + (rounds_weights ? 3.5 * 0x1p-8 : 0);
+}
+
+static dynattn_tensor draw_output(const dynattn_problem *p, int dtype) {
+    const int64_t *shape = p->q.shape;
+    dynattn_tensor output = new_odd_tensor(dtype, shape[0], shape[1], shape[2], p->v.shape[3]);
+    fill_normal(&output, 100);
+    return output;
+}
+
+static const char *check_outputs(const dynattn_problem *p, dynattn_options o,
+                                 const dynattn_pattern *pattern, const dynattn_stats *selected) {
+    int dtype = one_in(2) ? DYNATTN_F32 : p->q.dtype;
+    dynattn_tensor fused = draw_output(p, dtype);
+    dynattn_stats stats = dynattn_default_stats();
+    o.threads = 1;
+    CHECK(dynattn_attention(p, &o, &fused, &stats) == DYNATTN_OK);
+    verdict v = judge(p, pattern, &fused);
+    CHECK(v.error <= tolerance(p, &o, dtype));
+    CHECK(stats.visible == v.visible && stats.kept == v.kept);
+    CHECK(selected->visible == v.visible && selected->kept == v.kept);
+    CHECK(strcmp(stats.isa, o.isa) == 0);
+    bool keeps_all = strcmp(o.method, "tile") == 0 && o.threshold == 0;
+    CHECK(v.kept == v.visible || !(keeps_all || strcmp(stats.path, "dense") == 0));
+    cases_that_dropped += v.kept < v.visible;
+
+    dynattn_tensor other = draw_output(p, dtype);
+    if (one_in(2)) {
+        dynattn_hooks hooks = {.size = sizeof hooks, .parallel_for = run_backwards};
+        o.hooks = one_in(4) ? NULL : &hooks;
+        o.threads = 2 + (int32_t)random_below(6);
+        CHECK(dynattn_attention(p, &o, &other, NULL) == DYNATTN_OK);
+        CHECK(same_bits(&fused, &other));
+    } else {
+        dynattn_options running = dynattn_default_options();
+        running.isa = o.isa;
+        running.threads = 1;
+        CHECK(dynattn_execute(p, &running, pattern, &other, &stats) == DYNATTN_OK);
+        CHECK(judge(p, pattern, &other).error <= tolerance(p, &o, dtype));
+        CHECK(stats.kept == v.kept);
+    }
+    return NULL;
+}
+
+/* Estimates are close to the scores, and every instruction set gives the scalar code's. */
+static const char *check_estimates(const dynattn_problem *p, dynattn_options o) {
+    const int64_t *shape = p->q.shape;
+    dynattn_tensor own = new_odd_tensor(DYNATTN_F32, shape[0], shape[1], shape[2], p->k.shape[2]);
+    dynattn_tensor scalar = new_tensor(DYNATTN_F32, shape[0], shape[1], shape[2], p->k.shape[2]);
+    CHECK(dynattn_predict(p, &o, &own) == DYNATTN_OK);
+    o.isa = "scalar";
+    CHECK(dynattn_predict(p, &o, &scalar) == DYNATTN_OK);
+    bool exact = o.predictor && strcmp(o.predictor, "exact") == 0;
+    bool centered = !o.predictor || strcmp(o.predictor, "centered") == 0;
+    FOR_EACH_ELEMENT(&own, b, h, r, c) {
+        double estimate = get(&own, b, h, r, c);
+        CHECK(estimate == get(&scalar, b, h, r, c) ||
+              fabs(estimate - get(&scalar, b, h, r, c)) < 1e-4);
+        if (!one_in(16))
+            continue;
+        double score = oracle_score(p, b, h, r, c);
+        CHECK((score == -INFINITY) == (estimate == -INFINITY));
+        CHECK(score == -INFINITY || fabs(estimate - score) < (exact ? 1e-4 : centered ? 6 : 1e3));
+    }
+    return NULL;
+}
+
+static const char *run_case(const char *isa, int long_one_in) {
+    int sets = 1;
+    while (dynattn_isa_name(sets))
+        sets++;
+    dynattn_problem p = draw_problem(long_one_in);
+    dynattn_options o = draw_options(&p);
+    o.isa = strcmp(isa, "any") == 0 ? dynattn_isa_name((int32_t)random_below(sets)) : isa;
+    o.threads = 1;
+    freeze_fixtures();
+
+    dynattn_pattern pattern = {.size = sizeof pattern};
+    dynattn_stats stats = dynattn_default_stats();
+    CHECK(dynattn_select(&p, &o, NULL, &pattern, &stats) == DYNATTN_OK);
+    const char *failure = check_outputs(&p, o, &pattern, &stats);
+    dynattn_pattern_release(&pattern);
+    if (!failure && strcmp(o.method, "tile") == 0 && one_in(3))
+        failure = check_estimates(&p, o);
+    return failure;
+}
+
+int main(int count, char **arguments) {
+    int64_t cases = count > 1 ? strtoll(arguments[1], NULL, 10) : 1000;
+    const char *isa = count > 2 ? arguments[2] : "any";
+    int64_t first = count > 3 ? strtoll(arguments[3], NULL, 10) : 0;
+    int long_one_in = count > 4 ? (int)strtol(arguments[4], NULL, 10) : 4;
+    int64_t failed = 0;
+    for (int64_t seed = first; seed < first + cases; seed++) {
+        seed_random((uint64_t)seed);
+        const char *failure = run_case(isa, long_one_in);
+        if (failure && failed++ < 10)
+            printf("seed %" PRId64 ": not %s (%s)\n", seed, failure, dynattn_last_error());
+        free_fixtures();
+    }
+    printf("%" PRId64 " cases dropped some scores\n", cases_that_dropped);
+    printf("differential: %" PRId64 " passed, %" PRId64 " failed\n", cases - failed, failed);
+    return failed > 0 || (cases >= 100 && cases_that_dropped == 0);
+}

@@ -1,0 +1,151 @@
+/* Stands in for the compiler's header, so that the AVX-VNNI, AVX-512 and AMX kernels run on any
+ * CPU. It has only the operations that they use, each as Intel's manual defines it. */
+#ifndef TEST_IMMINTRIN_H
+#define TEST_IMMINTRIN_H
+
+#include "core/dtype.h"
+
+#include <stdlib.h>
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+typedef float __m256 __attribute__((vector_size(32)));
+typedef int32_t __m256i __attribute__((vector_size(32)));
+typedef float __m512 __attribute__((vector_size(64)));
+typedef int32_t __m512i __attribute__((vector_size(64)));
+typedef uint32_t __m512bh __attribute__((vector_size(64)));
+
+enum { _CMP_NLT_UQ = 5, _CMP_GT_OQ = 30 };
+
+static inline int32_t dot_bytes(uint32_t a, int a_is_signed, uint32_t b) {
+    int32_t sum = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (a_is_signed ? (int8_t)(a >> shift) : (uint8_t)(a >> shift)) * (int8_t)(b >> shift);
+    return sum;
+}
+
+static inline float add_pair_products(float sum, uint32_t a, uint32_t b) {
+    sum += dyn_from_bf16((uint16_t)(a >> 16)) * dyn_from_bf16((uint16_t)(b >> 16));
+    return sum + dyn_from_bf16((uint16_t)a) * dyn_from_bf16((uint16_t)b);
+}
+
+/* Kept out of line, since the kernels unroll around them. */
+#define LANEWISE(type, name, parameters, lane)                                                     \
+    __attribute__((noinline, unused)) static type name parameters {                                \
+        type result = {0};                                                                         \
+        for (size_t i = 0; i < sizeof result / 4; i++)                                             \
+            result[i] = (lane);                                                                    \
+        return result;                                                                             \
+    }
+#define LOAD(type, name)                                                                           \
+    static inline type name(const void *at) {                                                      \
+        type result;                                                                               \
+        memcpy(&result, at, sizeof result);                                                        \
+        return result;                                                                             \
+    }
+
+/* clang-format off */
+LOAD(__m256i, _mm256_loadu_si256)
+LOAD(__m512i, _mm512_loadu_si512)
+LOAD(__m512, _mm512_loadu_ps)
+static inline void _mm256_storeu_ps(float *at, __m256 x) { memcpy(at, &x, sizeof x); }
+static inline void _mm512_storeu_ps(float *at, __m512 x) { memcpy(at, &x, sizeof x); }
+static inline __m512i _mm512_castps_si512(__m512 x) { return (__m512i)x; }
+static inline __m512 _mm512_castsi512_ps(__m512i x) { return (__m512)x; }
+
+LANEWISE(__m256i, _mm256_set1_epi32, (int32_t x), x)
+LANEWISE(__m256i, _mm256_add_epi32, (__m256i a, __m256i b), a[i] + b[i])
+LANEWISE(__m256i, _mm256_max_epi32, (__m256i a, __m256i b), a[i] > b[i] ? a[i] : b[i])
+LANEWISE(__m256, _mm256_cvtepi32_ps, (__m256i a), (float)a[i])
+LANEWISE(__m256i, _mm256_dpbusd_avx_epi32, (__m256i s, __m256i a, __m256i b), s[i] + dot_bytes(a[i], 0, b[i]))
+
+LANEWISE(__m512, _mm512_set1_ps, (float x), x)
+LANEWISE(__m512, _mm512_add_ps, (__m512 a, __m512 b), a[i] + b[i])
+LANEWISE(__m512, _mm512_sub_ps, (__m512 a, __m512 b), a[i] - b[i])
+LANEWISE(__m512, _mm512_mul_ps, (__m512 a, __m512 b), a[i] * b[i])
+LANEWISE(__m512, _mm512_fmadd_ps, (__m512 a, __m512 b, __m512 c), (float)((double)a[i] * b[i] + c[i]))
+LANEWISE(__m512, _mm512_max_ps, (__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
+LANEWISE(__m512, _mm512_maskz_mov_ps, (uint16_t mask, __m512 a), mask >> i & 1 ? a[i] : 0)
+LANEWISE(__m512, _mm512_cvtepi32_ps, (__m512i a), (float)a[i])
+LANEWISE(__m512, _mm512_cvtph_ps, (__m256i a), dyn_from_f16((uint16_t)((uint32_t)a[i / 2] >> i % 2 * 16)))
+LANEWISE(__m512, _mm512_dpbf16_ps, (__m512 s, __m512bh a, __m512bh b), add_pair_products(s[i], a[i], b[i]))
+LANEWISE(__m512i, _mm512_set1_epi32, (int32_t x), x)
+LANEWISE(__m512i, _mm512_add_epi32, (__m512i a, __m512i b), a[i] + b[i])
+LANEWISE(__m512i, _mm512_max_epi32, (__m512i a, __m512i b), a[i] > b[i] ? a[i] : b[i])
+LANEWISE(__m512i, _mm512_slli_epi32, (__m512i a, int count), (int32_t)((uint32_t)a[i] << count))
+LANEWISE(__m512i, _mm512_dpbusd_epi32, (__m512i s, __m512i a, __m512i b), s[i] + dot_bytes(a[i], 0, b[i]))
+/* clang-format on */
+
+static inline float _mm512_reduce_add_ps(__m512 x) {
+    float sum = 0;
+    for (int i = 0; i < 16; i++)
+        sum += x[i];
+    return sum;
+}
+
+static inline uint16_t _mm512_cmp_ps_mask(__m512 a, __m512 b, int predicate) {
+    unsigned mask = 0;
+    for (int i = 0; i < 16; i++)
+        mask |= (unsigned)(predicate == _CMP_GT_OQ ? a[i] > b[i] : !(a[i] < b[i])) << i;
+    return (uint16_t)mask;
+}
+
+/* Tiles. As on hardware, using one without a valid configuration faults. */
+static _Thread_local struct {
+    int configured;
+    uint32_t words[8][16][16];
+} tile_state;
+
+static inline uint32_t *tile_row(int tile, int row) {
+    if (!tile_state.configured)
+        abort();
+    return tile_state.words[tile][row];
+}
+
+/* Only the one shape is emulated: palette 1, with eight tiles of 16 rows by 64 bytes. */
+static inline void _tile_loadconfig(const void *configuration) {
+    uint8_t expected[64] = {1};
+    for (int tile = 0; tile < 8; tile++) {
+        expected[16 + 2 * tile] = 64;
+        expected[48 + tile] = 16;
+    }
+    tile_state.configured = memcmp(configuration, expected, sizeof expected) == 0;
+}
+
+static inline void _tile_release(void) {
+    tile_state.configured = 0;
+}
+
+static inline void _tile_zero(int tile) {
+    for (int row = 0; row < 16; row++)
+        memset(tile_row(tile, row), 0, 64);
+}
+
+static inline void _tile_loadd(int tile, const void *at, int64_t stride) {
+    for (int row = 0; row < 16; row++)
+        memcpy(tile_row(tile, row), (const char *)at + row * stride, 64);
+}
+
+static inline void _tile_stored(int tile, void *at, int64_t stride) {
+    for (int row = 0; row < 16; row++)
+        memcpy((char *)at + row * stride, tile_row(tile, row), 64);
+}
+
+static inline void multiply_tiles(int sum, int a, int b, int in_bf16) {
+    for (int m = 0; m < 16; m++) {
+        uint32_t *sums = tile_row(sum, m);
+        for (int k = 0; k < 16; k++) {
+            uint32_t left = tile_row(a, m)[k];
+            const uint32_t *right = tile_row(b, k);
+            for (int n = 0; n < 16; n++)
+                sums[n] = in_bf16 ? dyn_bits_of_float(add_pair_products(
+                                        dyn_float_from_bits(sums[n]), left, right[n]))
+                                  : sums[n] + (uint32_t)dot_bytes(left, 1, right[n]);
+        }
+    }
+}
+
+#define _tile_dpbssd(sum, a, b) multiply_tiles(sum, a, b, 0)
+#define _tile_dpbf16ps(sum, a, b) multiply_tiles(sum, a, b, 1)
+/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+
+#endif

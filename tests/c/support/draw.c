@@ -1,0 +1,116 @@
+#include "draw.h"
+
+#include "core/dtype.h"
+#include "fixtures.h"
+
+#define PICK(...)                                                                                  \
+    ((const int[]){__VA_ARGS__}[random_below(sizeof((int[]){__VA_ARGS__}) / sizeof(int))])
+
+static float *per_head(int64_t heads, double least, double span) {
+    float *values = guarded(sizeof(float) * (size_t)heads);
+    for (int64_t h = 0; h < heads; h++)
+        values[h] = (float)(least + span * (double)random_below(100) / 100);
+    return values;
+}
+
+static dynattn_tensor draw_broadcast(const dynattn_problem *p, int dtype) {
+    int64_t shape[4] = {p->q.shape[0], p->q.shape[1], p->q.shape[2], p->k.shape[2]};
+    for (int axis = 0; axis < 4; axis++)
+        shape[axis] = one_in(axis == 3 ? 10 : 2) ? 1 : shape[axis];
+    dynattn_tensor t = new_odd_tensor(dtype, shape[0], shape[1], shape[2], shape[3]);
+    int run = PICK(1, 1, 200);
+    int share = PICK(2, 3, 50);
+    double hidden = dtype == DYNATTN_BOOL ? 0 : one_in(2) ? -INFINITY : dyn_lowest_finite(dtype);
+    FOR_EACH_ELEMENT(&t, b, h, r, c) {
+        bool hides = run == 1 ? one_in(share) : (r / 40 + c / run) % share == 0;
+        set(&t, b, h, r, c, hides ? hidden : dtype == DYNATTN_BOOL ? 1 : random_normal());
+    }
+    return t;
+}
+
+static const dynattn_extent *draw_extents(const dynattn_problem *p) {
+    dynattn_extent *extents = guarded(sizeof *extents * (size_t)p->q.shape[0]);
+    for (dynattn_extent *e = extents; e < extents + p->q.shape[0]; e++) {
+        e->query_begin = random_below(p->q.shape[2] / 2 + 1);
+        e->query_end =
+            p->q.shape[2] - random_below((p->q.shape[2] - e->query_begin) + 1) / PICK(1, 4);
+        e->key_begin = random_below(p->k.shape[2] / 2 + 1);
+        e->key_end = p->k.shape[2] - random_below((p->k.shape[2] - e->key_begin) + 1) / PICK(1, 4);
+    }
+    return extents;
+}
+
+static void draw_modifiers(dynattn_problem *p) {
+    p->causal = one_in(2);
+    p->alignment = one_in(3) ? DYNATTN_TOP_LEFT : DYNATTN_BOTTOM_RIGHT;
+    p->window_before = one_in(5) ? random_below(p->k.shape[2] + 2) : -1;
+    p->window_after = one_in(5) ? random_below(p->k.shape[2] + 2) : -1;
+    p->scale = one_in(4) ? PICK(-1, 0, 1, 2) / (2 * sqrt((double)p->q.shape[3])) : NAN;
+    p->softcap = one_in(6) ? PICK(3, 20, 10000) : 0;
+    p->alibi_slopes = one_in(6) ? per_head(p->q.shape[1], 0, 0.02) : NULL;
+    p->sinks = one_in(6) ? per_head(p->q.shape[1], -2, 12) : NULL;
+    p->extents = one_in(4) ? draw_extents(p) : NULL;
+    if (one_in(5))
+        p->mask = draw_broadcast(p, DYNATTN_BOOL);
+    if (one_in(5))
+        p->bias = draw_broadcast(p, (int)random_below(3));
+}
+
+dynattn_problem draw_problem(int long_one_in) {
+    bool is_long = one_in(long_one_in);
+    int64_t batch = PICK(1, 1, 1, 2);
+    int64_t kv_heads = PICK(1, 1, 2);
+    int64_t heads = kv_heads * PICK(1, 1, 2);
+    int64_t rows = one_in(3) ? random_below(10) : random_below(is_long ? 150 : 40);
+    int64_t keys = is_long ? 200 + random_below(1000) : random_below(140);
+    int64_t size = one_in(is_long ? 2 : 10) ? PICK(32, 40, 63, 64, 64, 128) : 1 + random_below(20);
+    int64_t value_size = one_in(2) ? size : random_below(is_long ? 72 : 24);
+    int dtype = (int)random_below(3);
+
+    dynattn_problem p = dynattn_default_problem();
+    p.q = new_odd_tensor(dtype, batch, heads, rows, size);
+    p.k = new_odd_tensor(one_in(10) ? (int)random_below(3) : dtype, batch, kv_heads, keys, size);
+    p.v = new_odd_tensor(one_in(10) ? (int)random_below(3) : dtype, batch, kv_heads, keys,
+                         value_size);
+    fill_normal(&p.q, PICK(1, 4));
+    fill_normal(&p.k, 1);
+    fill_normal(&p.v, 1);
+    draw_modifiers(&p);
+    return p;
+}
+
+static void draw_predictor(dynattn_options *o) {
+    static const char *const predictors[] = {NULL, NULL, "exact", "quantized", "centered"};
+    o->predictor = predictors[random_below(5)];
+    if (o->predictor && strcmp(o->predictor, "quantized") == 0) {
+        o->query_pruning = PICK(0, 1, 2, 4);
+        o->bits = PICK(0, 2, 4, 6, 8, 32);
+    }
+    o->tile_rows = one_in(2) ? 0 : PICK(1, 3, 8, 9, 16, 32, 50, 64, 256);
+}
+
+dynattn_options draw_options(const dynattn_problem *problem) {
+    static const double thresholds[] = {2, 0.7, 0.2};
+    int methods = 0;
+    while (dynattn_method_name(methods + 1))
+        methods++;
+    dynattn_options o = dynattn_default_options();
+    o.method = dynattn_method_name(one_in(2) ? 0 : (int32_t)random_below(methods + 1));
+    bool is_tile = strcmp(o.method, "tile") == 0;
+    bool is_xm = strcmp(o.method, "xm") == 0;
+    if (is_tile || is_xm) {
+        draw_predictor(&o);
+        o.head_factors = one_in(5) ? per_head(problem->q.shape[1], 0, 3) : NULL;
+    }
+    if (is_tile) {
+        o.never_dense = !one_in(4);
+        o.threshold = one_in(2) ? NAN : (double)PICK(0, 1, 30, 1000) / 100;
+    }
+    if (is_xm && one_in(2)) {
+        o.m = PICK(1, 5, 32, 64, 100, 200);
+        o.n = 1 + (int32_t)random_below(o.m);
+        o.level_count = PICK(1, 2, 3);
+        o.thresholds = thresholds;
+    }
+    return o;
+}

@@ -1,0 +1,184 @@
+/* What "tile" keeps, when it falls back, and its cache. */
+#include "support/testing.h"
+
+static double density(const dynattn_stats *stats) {
+    return (double)stats->kept / (double)stats->visible;
+}
+
+/* No key that any row scores near its best is dropped, whatever modifies the scores. */
+TEST(keeps_every_key_that_matters) {
+    const float slope = 0.004F;
+    const float sink = 12;
+    for (int modifier = 0; modifier < 6; modifier++) {
+        dynattn_problem p = peaked_problem(1, 64, 1500, 64);
+        p.softcap = modifier == 1 ? 15 : 0;
+        p.alibi_slopes = modifier == 2 ? &slope : NULL;
+        p.sinks = modifier == 3 ? &sink : NULL;
+        if (modifier == 4) {
+            p.bias = new_tensor(DYNATTN_F32, 1, 1, 1, 1500);
+            for (int key = 0; key < 1500; key++)
+                set(&p.bias, 0, 0, 0, key, 3 * random_normal() - 500);
+        }
+        if (modifier == 5) {
+            p.mask = new_tensor(DYNATTN_BOOL, 1, 1, 64, 1500);
+            FOR_EACH_ELEMENT(&p.mask, b, h, r, c) {
+                set(&p.mask, b, h, r, c, one_in(2));
+            }
+        }
+        for (int32_t i = 0; dynattn_isa_name(i); i++) {
+            dynattn_options options = sparse_options("tile");
+            options.isa = dynattn_isa_name(i);
+            dynattn_stats stats = dynattn_default_stats();
+            dynattn_tensor output = attend(&p, &options, &stats);
+            assert_true(density(&stats) < 0.6);
+            assert_true(judge(&p, NULL, &output).error < 0.1);
+        }
+    }
+}
+
+TEST(finds_one_rows_far_key) {
+    dynattn_problem p = peaked_problem(1, 32, 2000, 64);
+    for (int c = 0; c < 64; c++) {
+        set(&p.k, 0, 0, 300, c, c % 2 ? 1 : -1);
+        set(&p.q, 0, 0, 17, c, c % 2 ? 2 : -2);
+    }
+    dynattn_options options = sparse_options("tile");
+    dynattn_tensor output = attend(&p, &options, NULL);
+    assert_true(fabs(get(&output, 0, 0, 17, 0) - get(&p.v, 0, 0, 300, 0)) < 0.02);
+}
+
+TEST(a_constant_channel_barely_moves_it) {
+    dynattn_problem p = peaked_problem(1, 64, 1500, 64);
+    dynattn_options options = sparse_options("tile");
+    dynattn_stats before = dynattn_default_stats();
+    dynattn_stats after = before;
+    dynattn_tensor plain = attend(&p, &options, &before);
+    for (int key = 0; key < 1500; key++)
+        set(&p.k, 0, 0, key, 7, get(&p.k, 0, 0, key, 7) + 500);
+    dynattn_tensor shifted = attend(&p, &options, &after);
+    assert_true(fabs(density(&after) / density(&before) - 1) < 0.02);
+    FOR_EACH_ELEMENT(&plain, b, h, r, c) {
+        assert_true(fabs(get(&plain, b, h, r, c) - get(&shifted, b, h, r, c)) < 0.01);
+    }
+}
+
+TEST(falls_back_and_says_why) {
+    const int64_t shapes[3][2] = {{100, 100}, {1, 2000}, {64, 6000}};
+    const char *const reasons[3] = {"few visible keys", "few rows", "flat"};
+    for (int i = 0; i < 3; i++) {
+        dynattn_problem p = peaked_problem(1, shapes[i][0], shapes[i][1], 32);
+        fill_normal(&p.q, 1);
+        dynattn_stats stats = dynattn_default_stats();
+        dynattn_tensor output = attend(&p, NULL, &stats);
+        assert_string_equal(stats.path, "dense");
+        assert_non_null(strstr(stats.note, reasons[i]));
+        assert_true(judge(&p, NULL, &output).error < 1e-5);
+
+        dynattn_options options = sparse_options("xm");
+        attend(&p, &options, &stats);
+        assert_string_equal(stats.path, "sparse");
+        assert_true(density(&stats) < 0.4);
+    }
+}
+
+TEST(workspace_is_linear_in_the_length) {
+    const char *const methods[] = {"tile", "xm"};
+    for (int i = 0; i < 2; i++) {
+        int64_t bytes[2];
+        for (int doubled = 0; doubled < 2; doubled++) {
+            dynattn_problem p = peaked_problem(1, 1024 << doubled, 1024 << doubled, 8);
+            dynattn_options options = sparse_options(methods[i]);
+            dynattn_stats stats = dynattn_default_stats();
+            p.window_before = p.window_after = 100;
+            attend(&p, &options, &stats);
+            bytes[doubled] = stats.workspace_bytes;
+        }
+        assert_true(bytes[0] > 0 && bytes[1] <= 2 * bytes[0]);
+    }
+}
+
+/* Two items of 1,600 keys, and a causal view of their rows [end - rows, end). */
+static dynattn_problem two_items(void) {
+    dynattn_problem p = peaked_problem(2, 1600, 3200, 16);
+    p.q = dynattn_contiguous(p.q.data, DYNATTN_F32, 2, 1, 1600, 16);
+    p.k = dynattn_contiguous(p.k.data, DYNATTN_F32, 2, 1, 1600, 16);
+    p.v = dynattn_contiguous(p.v.data, DYNATTN_F32, 2, 1, 1600, 16);
+    p.causal = 1;
+    return p;
+}
+
+static dynattn_problem step(dynattn_problem p, int64_t end, int64_t rows) {
+    p.q.data = (float *)p.q.data + (end - rows) * p.q.stride[2];
+    p.q.shape[2] = rows;
+    p.k.shape[2] = p.v.shape[2] = end;
+    return p;
+}
+
+/* A cache with a history must give the very bits of a new one. */
+static bool matches_new_cache(dynattn_problem p, dynattn_cache *cache) {
+    dynattn_options options = dynattn_default_options();
+    dynattn_stats stats = dynattn_default_stats();
+    options.cache = cache;
+    dynattn_tensor output = attend(&p, &options, &stats);
+    assert_true(p.k.shape[2] < 1024 || density(&stats) < 0.7);
+    assert_ok(dynattn_cache_create(NULL, &options.cache));
+    dynattn_tensor expected = attend(&p, &options, NULL);
+    dynattn_cache_destroy(options.cache);
+    return same_bits(&expected, &output);
+}
+
+TEST(cache_follows_prefill_decoding_and_cropping) {
+    dynattn_problem p = two_items();
+    dynattn_cache *cache;
+    assert_ok(dynattn_cache_create(NULL, &cache));
+    for (int end = 340; end <= 1020; end += 340)
+        assert_true(matches_new_cache(step(p, end, 340), cache));
+    for (int end = 1021; end < 1028; end++)
+        assert_true(matches_new_cache(step(p, end, 1), cache));
+
+    for (int i = 600 * 16; i < 1600 * 16; i++)
+        ((float *)p.k.data)[i] = (float)random_normal();
+    assert_false(matches_new_cache(step(p, 1600, 1), cache));
+    assert_ok(dynattn_cache_crop(cache, 600));
+    assert_true(matches_new_cache(step(p, 1600, 1), cache));
+
+    dynattn_problem prompt = peaked_problem(1, 64, 1100, 8);
+    dynattn_options options = dynattn_default_options();
+    dynattn_tensor output = output_for(&prompt);
+    options.cache = cache;
+    assert_refused(dynattn_attention(&prompt, &options, &output, NULL), DYNATTN_INVALID, "cache");
+    assert_ok(dynattn_cache_crop(cache, 0));
+    assert_true(matches_new_cache(prompt, cache));
+    dynattn_cache_destroy(cache);
+}
+
+TEST(cache_follows_beams) {
+    dynattn_problem p = step(two_items(), 1600, 1);
+    dynattn_cache *cache;
+    assert_ok(dynattn_cache_create(NULL, &cache));
+    assert_true(matches_new_cache(p, cache));
+    dynattn_tensor *operands[] = {&p.q, &p.k, &p.v};
+    for (int i = 0; i < 3; i++) { /* three beams, all from the second item */
+        operands[i]->data = (float *)operands[i]->data + operands[i]->stride[0];
+        operands[i]->shape[0] = 3;
+        operands[i]->stride[0] = 0;
+    }
+    const int64_t sources[] = {1, 1, 1, 2};
+    assert_refused(dynattn_cache_reorder(cache, sources, 4), DYNATTN_INVALID, "sources[3]");
+    assert_ok(dynattn_cache_reorder(cache, sources, 3));
+    assert_true(matches_new_cache(p, cache));
+    dynattn_cache_destroy(cache);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        LISTED(keeps_every_key_that_matters),
+        LISTED(finds_one_rows_far_key),
+        LISTED(a_constant_channel_barely_moves_it),
+        LISTED(falls_back_and_says_why),
+        LISTED(workspace_is_linear_in_the_length),
+        LISTED(cache_follows_prefill_decoding_and_cropping),
+        LISTED(cache_follows_beams),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
