@@ -53,7 +53,10 @@ if(DYNATTN_TESTS)
     file(CONFIGURE OUTPUT ${kernel}.cpp CONTENT "#include \"${kernel}\" // NOLINT\n")
     list(APPEND twin_kernels ${CMAKE_CURRENT_BINARY_DIR}/${kernel}.cpp)
   endforeach()
-  set_source_files_properties(${twin_kernels} PROPERTIES COMPILE_OPTIONS -O1) # quicker to build
+  # Optimising the kernels takes longer than it saves; the time goes on the twin's products.
+  set_source_files_properties(${twin_kernels} PROPERTIES
+    COMPILE_OPTIONS $<IF:$<BOOL:${DYNATTN_SANITIZE}>,-O0,-O1>)
+  set_source_files_properties(twin/matrix.cpp PROPERTIES COMPILE_OPTIONS -O3)
   add_library(dynattn_cuda_twin SHARED ${twin_kernels} ${host_sources})
   dynattn_configure_back_end(dynattn_cuda_twin)
   target_link_libraries(dynattn_cuda_twin PRIVATE dynattn_twin)

@@ -5,7 +5,8 @@
 #include "host/problem.h"
 #include "host/settings.h"
 
-/* Below these, packing and estimating should cost more than they save; docs/cuda.md has the sums.
+/* Below these, packing and estimating should cost more than they save. Reckoned from the
+ * H100's data sheet, not measured.
  */
 enum { FEWEST_SPARSE_ROWS = 1024, FEWEST_SPARSE_KEYS = 4096 };
 

@@ -26,7 +26,7 @@ __sanitizer_finish_switch_fiber(void *saved, const void **bottom, size_t *size);
 namespace dynattn::twin {
 namespace {
 
-constexpr size_t STACK_BYTES = size_t{64} << 10;
+constexpr size_t STACK_BYTES = size_t{128} << 10;
 constexpr int BARRIERS = 16, RUNNABLE = -1, EXITED = -2;
 
 struct Fiber {

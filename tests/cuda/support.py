@@ -3,6 +3,7 @@
 They use unittest, because a GPU machine need have nothing but torch.
 """
 
+import contextlib
 import math
 import os
 import unittest
@@ -31,7 +32,7 @@ class CudaTest(unittest.TestCase):
         self.patch(torch.Tensor, "is_cuda", property(lambda _: True))
         self.patch(torch.Tensor, "is_cpu", property(lambda _: False))
         self.patch(_library, "NAME", "dynattn_cuda_twin")
-        self.patch(_library, "launch_on", lambda _: _library.Launch())
+        self.patch(_library, "launch_on", lambda _: contextlib.nullcontext(_library.Launch()))
 
     def patch(self, owner, name, value):
         patcher = mock.patch.object(owner, name, value)

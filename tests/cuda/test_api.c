@@ -19,9 +19,9 @@ typedef struct call {
 } call;
 
 static double at(const dynattn_tensor *tensor, int64_t head, int64_t row, int64_t column) {
-    const uint16_t *data = tensor->data;
-    uint32_t bits = (uint32_t)data[head * tensor->stride[1] + row * tensor->stride[2] + column]
-                    << 16;
+    int64_t index = head * tensor->stride[1] + row * tensor->stride[2] + column;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses track of draw()'s result */
+    uint32_t bits = (uint32_t)((const uint16_t *)tensor->data)[index] << 16;
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
@@ -213,6 +213,7 @@ static void refusals_name_the_argument(void **state) {
     REFUSED(c.problem.v.shape[3] = 256, UNSUPPORTED, "head size 256");
     REFUSED(c.problem.v.shape[2] = 1, INVALID, "v.shape[2]");
     REFUSED(c.output.dtype = DYNATTN_F32, UNSUPPORTED, "output.dtype");
+    REFUSED(c.options.method = "nm", UNSUPPORTED, "nm");
     REFUSED(c.options.method = "nonesuch", INVALID, "nonesuch");
     REFUSED(c.options.threshold = -1, INVALID, "threshold");
     REFUSED(c.options.tile_rows = 32, UNSUPPORTED, "tile_rows");

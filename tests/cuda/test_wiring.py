@@ -8,6 +8,7 @@ import tempfile
 import unittest
 import warnings
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from support import DEVICE, ON_GPU, CudaTest, exact_scores, needs_gpu, operands, oracle
@@ -214,17 +215,17 @@ class Models(CudaTest):
 class Benchmark(CudaTest):
     @unittest.skipUnless(find_spec("safetensors"), "needs safetensors")
     def test_it_runs_at_a_small_size(self):
-        from safetensors.torch import save_file
+        from dynattn._captures import Capture, Layer, write_capture
 
         if not ON_GPU:
             self.patch(torch.cuda, "synchronize", lambda: None)
             self.patch(torch.cuda, "get_device_name", lambda: "the twin")
         small = f"--lengths 70 --head-sizes 64 --heads 2 --rounds 1 --device {DEVICE}".split()
-        with (
-            tempfile.NamedTemporaryFile() as file,
-            contextlib.redirect_stdout(io.StringIO()) as out,
-        ):
-            save_file(dict(zip(("0.q", "0.k", "0.v"), operands(9, 9), strict=True)), file.name)
-            benchmark.main([*small, "--activations", file.name])
+        q, k, v = (x.float().cpu().numpy() for x in operands(9, 9))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "capture.safetensors")
+            write_capture(Capture("model", [Layer("layer", q, k, v, False, 0.1)]), path)
+            with contextlib.redirect_stdout(io.StringIO()) as out:
+                benchmark.main([*small, "--activations", str(path)])
         names = [line.split()[0] for line in out.getvalue().splitlines() if line.startswith(" ")]
         assert names == ["tile", "dense", "xm", *["sddmm", "softmax", "spmm"] * 2, "tile", "dense"]

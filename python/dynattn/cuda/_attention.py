@@ -29,16 +29,23 @@ class _Planned:
         call, plan = self.call, self.plan
         # PyTorch's allocator reuses this only for later work on the same stream.
         workspace = torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=call.device)
-        launch = _library.launch_on(call.device)
-        launch.workspace, launch.workspace_bytes = workspace.data_ptr(), plan.workspace_bytes
-        launch.kept = None if kept is None else kept.data_ptr()
-        if stats is not None:
-            launch.counts = counts_for(stats, call.heads, call.device).data_ptr()
-        _library.load().dynattn_cuda_attention(*self._arguments, launch)
+        with _library.launch_on(call.device) as launch:
+            launch.workspace, launch.workspace_bytes = workspace.data_ptr(), plan.workspace_bytes
+            launch.kept = None if kept is None else kept.data_ptr()
+            if stats is not None:
+                launch.counts = counts_for(stats, call.heads, call.device).data_ptr()
+            _library.load().dynattn_cuda_attention(*self._arguments, launch)
         if stats is not None:
             describe(stats, plan.path.decode(), "cuda", plan.note.decode(), plan.workspace_bytes)
         output: torch.Tensor = self.output
         return output
+
+
+def _is_plain(*operands: torch.Tensor) -> bool:
+    """Whether PyTorch's fused kernels take the operands: four dimensions and no broadcasting."""
+    query, key, value = operands
+    whole = all(x.ndim == 4 and x.numel() and len(x) == len(query) for x in operands)
+    return whole and query.shape[1] >= key.shape[1] == value.shape[1]
 
 
 def _hand_over(
@@ -70,12 +77,8 @@ def run_attention(
         output = _hand_over(operands, keywords, stats, str(refusal))
     else:
         call, note = planned.call, planned.plan.note.decode()
-        plain = all(x.ndim == 4 and len(x) == call.batch and x.numel() for x in operands)
-        plain = plain and operands[0].shape[1] == call.heads
-        plain = plain and operands[1].shape[1] == operands[2].shape[1]
-        if not (note and plain and needs_no_mask(call.rows, call.keys, keywords)):
+        if not (note and _is_plain(*operands) and needs_no_mask(call.rows, call.keys, keywords)):
             return planned.run(stats)
-        del planned
         output = run_dense(operands, keywords, stats, note)
     return output if rows_first else output.contiguous()
 

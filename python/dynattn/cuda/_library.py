@@ -1,6 +1,8 @@
 """libdynattn_cuda, loaded on first use, and mirrors of the structs in cuda.h."""
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from functools import cache
 from typing import Any
@@ -75,6 +77,11 @@ def load() -> ctypes.CDLL:
     return library
 
 
-def launch_on(device: torch.device) -> Launch:
-    """PyTorch's current stream on `device`."""
-    return Launch(device=device.index, stream=torch.cuda.current_stream(device).cuda_stream)
+@contextmanager
+def launch_on(device: torch.device) -> Iterator[Launch]:
+    """PyTorch's current stream on `device`.
+
+    PyTorch switches the device, as it can switch back without making a context on the other one.
+    """
+    with torch.cuda.device(device):
+        yield Launch(device=device.index, stream=torch.cuda.current_stream().cuda_stream)

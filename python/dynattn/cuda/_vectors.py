@@ -89,4 +89,5 @@ class Vectors:
                 raise ValueError(f"{name} must be contiguous, with shape, type and device {wanted}")
             setattr(vectors, name, given.data_ptr())
         run = getattr(_library.load(), f"dynattn_cuda_{kernel}")
-        run(self._call.problem, vectors, *output, _library.launch_on(self._call.device))
+        with _library.launch_on(self._call.device) as launch:
+            run(self._call.problem, vectors, *output, launch)

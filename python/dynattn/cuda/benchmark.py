@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,8 +16,10 @@ from .. import Pattern, Stats, attention
 from ._vectors import Vectors
 
 DENSITY = 0.1
+CAUSAL: dict[str, Any] = {"is_causal": True, "enable_gqa": True}
 BACK_ENDS = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
 Operands = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+Keywords = dict[str, Any]
 Contenders = dict[str, Callable[[], Any]]
 
 
@@ -46,12 +49,13 @@ def synthetic(heads: int, length: int, size: int, device: str) -> Operands:
     return q, k, v
 
 
-def dense_contenders(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Contenders:
+def dense_contenders(operands: Operands, problem: Keywords) -> Contenders:
     """Each of PyTorch's fused kernels that runs, with grouped heads and with them copied out."""
+    q, k, v = operands
 
     def run(back_end: SDPBackend, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         with sdpa_kernel(back_end):
-            return scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+            return scaled_dot_product_attention(q, k, v, **problem)
 
     copied = [x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v)]
     found: Contenders = {}
@@ -71,24 +75,23 @@ def density_of(run: Callable[..., Any], **options: Any) -> float:
     return stats.density
 
 
-def threshold_for_density(run: Callable[..., Any], steps: int) -> float:
-    low, high = -20.0, 20.0
-    for _ in range(steps):
+def threshold_for_density(run: Callable[..., Any]) -> float:
+    low, high = -10.0, 22.0
+    for _ in range(10):
         middle = (low + high) / 2
-        too_dense = density_of(run, threshold=2**middle, never_dense=True) > DENSITY
+        too_dense = density_of(run, threshold=2**middle) > DENSITY
         low, high = (middle, high) if too_dense else (low, middle)
     return float(2 ** ((low + high) / 2))
 
 
-def compare_attention(label: str, operands: Operands, rounds: int, tune: bool, xm: bool) -> None:
-    run = partial(attention, *operands, is_causal=True, enable_gqa=True)
-    tile: dict[str, Any] = {}
-    if tune:
-        tile = {"threshold": threshold_for_density(run, 2 * rounds + 2), "never_dense": True}
+def compare_attention(
+    label: str, operands: Operands, problem: Keywords, tile: Keywords, rounds: int, xm: bool = False
+) -> None:
+    run = partial(attention, *operands, **problem)
     ours: Contenders = {"tile": partial(run, **tile), "dense": partial(run, method="dense")}
     if xm:
         ours["xm"] = partial(run, method="xm")
-    dense = dense_contenders(*operands)
+    dense = dense_contenders(operands, problem)
     times = race(dense | ours, rounds)
     best = min(dense, key=lambda name: times[name])
     exact = dense[best]().float()
@@ -132,9 +135,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--heads", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument(
-        "--activations", help="safetensors from `dynattn capture`, of a causal model"
-    )
+    parser.add_argument("--activations", type=Path, help="a file from `dynattn capture`")
     given = parser.parse_args(arguments)
     if min(given.rounds, given.heads, *given.lengths, *given.head_sizes) < 1:
         parser.error("every number must be positive")
@@ -142,20 +143,23 @@ def main(arguments: list[str] | None = None) -> None:
     for size in given.head_sizes:
         for length in given.lengths:
             operands = synthetic(given.heads, length, size, given.device)
+            run = partial(attention, *operands, **CAUSAL, never_dense=True)
+            tile = {"threshold": threshold_for_density(run), "never_dense": True}
             shortest = length == min(given.lengths)
-            compare_attention("synthetic, causal", operands, given.rounds, tune=True, xm=shortest)
+            compare_attention("synthetic, causal", operands, CAUSAL, tile, given.rounds, shortest)
         operands = synthetic(given.heads, min(*given.lengths, 4096), size, given.device)
         for tile_rows in (8, 4):
             compare_vectors(operands, tile_rows, given.rounds)
     if not given.activations:
         print("real activations were skipped: pass --activations")
         return
-    from safetensors.torch import load_file
+    from .._captures import read_capture
 
-    tensors = load_file(given.activations, given.device)
-    for layer in (name[:-1] for name in tensors if name == "q" or name.endswith(".q")):
-        q, k, v = (tensors[layer + name].bfloat16() for name in "qkv")
-        compare_attention(f"real {layer}q", (q, k, v), given.rounds, tune=False, xm=False)
+    for layer in read_capture(given.activations).layers:
+        q, k, v = (
+            torch.tensor(x).to(given.device, torch.bfloat16) for x in (layer.q, layer.k, layer.v)
+        )
+        compare_attention(layer.name, (q, k, v), layer.keywords, {}, given.rounds)
 
 
 if __name__ == "__main__":
