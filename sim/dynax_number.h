@@ -64,7 +64,7 @@ static inline int16_t divide(int64_t numerator, int64_t denominator) {
     if (denominator == 0) {
         return 0;
     }
-    const int64_t length = index_bits(denominator + 1);
+    const int64_t length = WEIGHT_BITS + index_bits((denominator >> WEIGHT_BITS) + 1);
     const int64_t reciprocal = ((int64_t)1 << 31) / shift_down(2 * denominator, length - 15);
     const int64_t product = shift_down(numerator, length - 2) * reciprocal;
     return (int16_t)saturate(shift_down(product + (1 << 16), 17), DATA_BITS);
