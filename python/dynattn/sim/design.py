@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from . import _native
 from ._toml import read_toml
@@ -68,10 +69,11 @@ def unknown_key(key: str, designs: Sequence[Design]) -> str:
     return f"unknown key {key!r} for {' or '.join(design.name for design in designs)}; {hint}"
 
 
-def _number(key: str, value: object) -> float:
+def _number(key: str, value: Any) -> float:
+    """Text passes too, because JSON echoes infinity as "inf"."""
     try:
-        return _native.plain(float(value + 0))  # type: ignore[operator]
-    except (TypeError, OverflowError):
+        return _native.plain(float(value))
+    except (TypeError, ValueError, OverflowError):
         raise ValueError(f"{key} must be a number, not {value!r}") from None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def _cost(name: str, value: object) -> float:
 
 def _curve(name: str, entries: Any) -> dict[int, float]:
     sizes = list(entries) if isinstance(entries, dict) else []
-    if not sizes or not all(size.isdecimal() and int(size) > 0 for size in sizes):
+    if not sizes or not all(re.fullmatch("[1-9][0-9]{0,11}", size) for size in sizes):
         raise ValueError(f"[{name}] must hold lines such as `64 = 0.2`: a size and its picojoules")
     return {int(size): _cost(f"{name}.{size}", entries[size]) for size in sorted(sizes, key=int)}
 

@@ -111,7 +111,8 @@ def simulate(
     if timeline:
         timeline._begin_design(design.name, design.parameters["clock_mhz"])
     for number, layer in enumerate(layers):
-        visit = timeline and partial(timeline._add, layer=number, cycles_before=totals["cycles"])
+        start = {"layer": number, "cycles_before": totals["cycles"]}
+        visit = partial(timeline._add, **start) if timeline else None
         counters, events = _run_layer(design, layer, visit)
         for name, value in counters.items():
             most = name.startswith(_NOT_SUMMED)

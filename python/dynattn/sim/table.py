@@ -20,8 +20,8 @@ def _kib(count: float) -> str:
 
 _HEADLINE: list[Row] = [
     ("cycles", lambda r: f"{r['cycles']:,}"),
-    ("latency, µs", lambda r: f"{r['latency_us']:,.1f}"),
-    ("energy, µJ", lambda r: f"{r['energy_uj']:,.2f}"),
+    ("latency, us", lambda r: f"{r['latency_us']:,.1f}"),
+    ("energy, uJ", lambda r: f"{r['energy_uj']:,.2f}"),
     ("density", lambda r: f"{r['density']:.1%}"),
     ("utilisation", lambda r: f"{r['utilization']:.1%}"),
 ]
@@ -47,7 +47,7 @@ def _stall_row(cause: str) -> Row:
 
 
 def _energy_row(unit: str) -> Row:
-    return f"{unit}, µJ", lambda r: f"{r['energy_by_unit_uj'][unit]:,.2f}"
+    return f"{unit}, uJ", lambda r: f"{r['energy_by_unit_uj'][unit]:,.2f}"
 
 
 def _sections(results: Sequence[Result]) -> Iterator[list[Row]]:
