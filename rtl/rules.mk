@@ -1,0 +1,62 @@
+# The DynaX core in SystemVerilog: see docs/rtl.md.
+TEST_TARGETS += test-rtl
+.PHONY: test-rtl test-rtl-verilator test-rtl-yosys rtl rtl-random rtl-synth
+
+# dynax_core's parameters for each size. The bench compares it with the preset dynax-SIZE.
+RTL_tiny := PredictRows=4 PredictColumns=4 PredictBits=4 QueryPruning=2 N=4 M=8 \
+	Arrays=2 ArrayRows=4 WindowRows=8 DivideLanes=4 MaxKeys=64
+RTL_s := PredictRows=32 PredictColumns=32 PredictBits=4 QueryPruning=2 N=8 M=32 \
+	Arrays=4 ArrayRows=32 WindowRows=128 DivideLanes=16 MaxKeys=1024
+RTL_l := PredictRows=64 PredictColumns=32 PredictBits=6 QueryPruning=4 N=16 M=64 \
+	Arrays=4 ArrayRows=64 WindowRows=256 DivideLanes=32 MaxKeys=2048
+
+SIZE = s
+HEADS = 10
+CAPTURE = build/rtl/bert.safetensors
+RTL_BUILD = build/rtl
+RTL_LIBRARIES = $(CURDIR)/build/release/lib
+RTL_PARAMETERS = $(or $(RTL_$(1)),$(error SIZE must be tiny, s or l))
+RTL_SOURCES := rtl/src/dynax_pkg.sv $(filter-out %_pkg.sv,$(wildcard rtl/src/*.sv))
+RTL_BENCH := $(wildcard rtl/bench/*.sv rtl/bench/*.cpp)
+
+# Loops stay loops and wide buses stay calls, or the larger sizes take very long to compile.
+VERILATOR_FLAGS := -Wall --assert --x-assign unique --trace-fst --trace-depth 3 \
+	--trace-max-width 2048 --unroll-count 64 --unroll-stmts 200 --expand-limit 2 \
+	-fno-dfg -fno-assemble --output-split 200000 --output-split-cfuncs 2000
+
+$(RTL_BUILD)/%/bench: $(RTL_SOURCES) $(RTL_BENCH) $(wildcard rtl/bench/*.hpp) rtl/rules.mk \
+		include/dynattn/sim.h | c-build
+	mkdir -p $(@D)
+	verilator --cc --exe $(VERILATOR_FLAGS) --top-module dynax_bench --Mdir $(@D) -o bench \
+		$(addprefix -G,$(call RTL_PARAMETERS,$*)) $(RTL_SOURCES) $(abspath $(RTL_BENCH)) \
+		-CFLAGS '-std=c++17 -I$(CURDIR)/include -DDYNAX_PRESET=\"dynax-$*\"' \
+		-LDFLAGS '-L$(RTL_LIBRARIES) -Wl,-rpath,$(RTL_LIBRARIES) -ldynattn_sim'
+	$(MAKE) -s -C $(@D) -f Vdynax_bench.mk OPT_FAST=-Og OPT_SLOW=-O0 OPT_GLOBAL=-O1 >/dev/null
+	touch $@
+
+test-rtl: test-rtl-verilator test-rtl-yosys
+
+# Lints the core alone, compares it with the simulator, and sees that an assertion can fail.
+test-rtl-verilator: c-build
+	$(call with,verilator,verilator --lint-only -Wall --top-module dynax_core \
+		$(addprefix -G,$(RTL_tiny)) $(RTL_SOURCES) && \
+		$(MAKE) -s -o c-build $(RTL_BUILD)/tiny/bench && $(RTL_BUILD)/tiny/bench test 300 && \
+		(ulimit -c 0; $(RTL_BUILD)/tiny/bench misbehave; true) 2>&1 | grep -q u_q.offer_stands)
+
+# Debian's Yosys has no read_slang, and counts as missing.
+RTL_YOSYS = $(if $(shell yosys -qp 'read_slang rtl/src/dynax_ram.sv' 2>/dev/null && echo yes),yosys,yosys-with-read_slang)
+test-rtl-yosys: .venv/dependencies
+	$(call with,$(RTL_YOSYS),$(PYTHON) rtl/synthesize.py $(RTL_tiny))
+
+build/rtl/bert.safetensors: | setup
+	mkdir -p $(@D)
+	dynattn capture --model google-bert/bert-base-uncased --length 512 --every 12 --output $@
+
+rtl: $(RTL_BUILD)/$(SIZE)/bench $(CAPTURE) setup
+	$(PYTHON) rtl/run_head.py $(RTL_BUILD)/$(SIZE)/bench $(CAPTURE) $(if $(WAVE),--wave $(WAVE)) $(ARGS)
+
+rtl-random: $(RTL_BUILD)/$(SIZE)/bench
+	$< test $(HEADS)
+
+rtl-synth: .venv/dependencies
+	$(PYTHON) rtl/synthesize.py $(call RTL_PARAMETERS,$(SIZE))
