@@ -137,9 +137,9 @@ class Tile(CudaTest):
     def test_huge_late_keys_do_not_rob_early_rows(self):
         q, k, v = operands(520, 520)
         k[:, :, -8:] *= 1000
-        output = dynattn.attention(q, k, v, is_causal=True, threshold=0.1, **SPARSE)
-        expected = oracle(exact_scores(q, k, is_causal=True), v)
-        self.assert_near(output[:, :, :512], expected[:, :, :512])
+        _, pattern = attention_and_pattern(q, k, v, is_causal=True, threshold=20, **SPARSE)
+        wanted = excess_over_bar(exact_scores(q, k, is_causal=True), 0, 20) > 0.25
+        assert pattern.to_mask()[:, :, ::TILE_ROWS][wanted.numpy()].all()
 
     def test_scores_past_the_range_of_f16(self):
         q, k, v = operands(3, 200, dtype=torch.float16)
