@@ -1,7 +1,7 @@
 /* Keeps a core's multiply-add units full, so that `dynattn bench` can measure their peak. */
 #include <dynattn/dynattn.h>
 
-enum { CHAINS = 12, STEPS = 1 << 23 };
+enum { CHAINS = 12, STEPS = 1 << 25 };
 
 /* Defines a function that spins on vectors of `lanes` floats and returns its operation count. */
 #define DEFINE_SPIN(name, lanes)                                                                   \

@@ -74,4 +74,3 @@ dynattn_status dynattn_execute(const dynattn_problem *problem, const dynattn_opt
     DYN_TRY(dyn_check_pattern(pattern));
     return dyn_run(&call, stats);
 }
-DYNATTN_API float dyn_knobs[8] = {0.3f, 63, 0, 1, 1e9f};

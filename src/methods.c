@@ -12,7 +12,7 @@ static const dyn_method methods[] = {
      &dyn_tile_driver,
      NULL,
      RULE | DYN_READS_THRESHOLD | DYN_READS_FACTORS | DYN_READS_CACHE | DYN_FALLS_BACK,
-     {.predictor = &dyn_centered_predictor, .tile_rows = 32, .threshold = 20}},
+     {.predictor = &dyn_centered_predictor, .tile_rows = 32, .threshold = 0.1F}},
     {"dense", &dyn_dense_driver, NULL, 0, {.tile_rows = DYN_DENSE_ROWS}},
     {"xm",
      &dyn_rule_driver,

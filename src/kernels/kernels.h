@@ -45,7 +45,8 @@ typedef struct dyn_split_queries {
 typedef struct dyn_probe {
     int rows, quads, chosen_count;
     int32_t *chosen;
-    float *weights;      /* [quads], scratch */
+    float *weights;      /* scratch, [quads] and zeros up to a multiple of 16 */
+    float *mean_steps;   /* scratch, [quads][4] */
     uint32_t *mean;      /* [quads][words] */
     uint32_t *remainder; /* [chosen_count][words][DYN_PANEL] */
     /* What each sum starts from. These cancel DYN_KEY_OFFSET, and may then take a handicap. */
@@ -100,6 +101,9 @@ typedef struct dyn_kernels {
     /* Strips. scores[key] = factor * sum over i of elements[i] * strip[places[i] + key]. */
     void (*strip_scores)(const float *elements, const int32_t *places, int count,
                          const float *strip, float factor, float *scores);
+    /* The same for several whole queries, which then share each load of the strip. */
+    void (*strip_scores_whole)(const float *queries, int rows, int size, const float *strip,
+                               float factor, float *scores, int64_t stride);
     uint64_t (*above)(const float *scores, float bar);
     /* The `keep` highest of the `candidates`, or all of them; the lower index wins a tie. */
     uint64_t (*top)(const float *scores, uint64_t candidates, int keep);

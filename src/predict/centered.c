@@ -5,10 +5,8 @@
 #include "core/error.h"
 #include "predict/cache.h"
 
-#include <stdlib.h>
-extern float dyn_knobs[8];
 /* The variance, in squared units of score, that the quads left out may add to an estimate. */
-#define TOLERANCE dyn_knobs[0]
+#define TOLERANCE 0.2F
 
 typedef struct scratch {
     dyn_split_queries panels[DYNATTN_MAX_TILE_ROWS / DYN_PANEL];
@@ -42,6 +40,7 @@ static void reserve(dyn_worker *worker, dyn_arena *arena) {
     s.rows = dyn_take(arena, size * DYN_PANEL, sizeof(float));
     s.probe.chosen = dyn_take(arena, quads + 1, sizeof(int32_t));
     s.probe.weights = dyn_take(arena, dyn_round_up(quads, 16), sizeof(float));
+    s.probe.mean_steps = dyn_take(arena, 4 * quads, sizeof(float));
     s.probe.mean = dyn_take(arena, 2 * quads, sizeof(uint32_t));
     s.probe.remainder = dyn_take(arena, 2 * quads * DYN_PANEL, sizeof(uint32_t));
     s.single.remainder = dyn_take(arena, 2 * quads * DYN_PANEL, sizeof(uint32_t));

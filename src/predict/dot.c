@@ -199,6 +199,11 @@ static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, f
     float factor = query_step * key_step * head->scale;
     for (int64_t key = keys.begin; key < keys.end; key += DYN_STRIP) {
         const float *strip = strip_of(s, head, key);
+        if (kept == size) {
+            head->kernels->strip_scores_whole(pruned->elements, rows->rows, size, strip, factor,
+                                              scores + key - keys.begin, stride);
+            continue;
+        }
         for (int r = 0; r < rows->rows; r++)
             head->kernels->strip_scores(pruned->elements + r * kept, pruned->places + r * kept,
                                         kept, strip, factor,

@@ -1,20 +1,18 @@
-/* The "tile" method. The keys near a tile run first, exactly, and give each row a reference score.
- * The other keys are then estimated a segment at a time, and one stays if it comes close enough
- * to the reference of any row. Survivors run as soon as they fill a block, which raises the
- * references for the segments still to come. */
+/* The "tile" method. The keys near a tile run first, exactly, and give each row a reference: the
+ * log of its softmax denominator so far. The other keys are then estimated a segment at a time,
+ * and one stays if it would take enough probability in any row. Survivors run as soon as they fill
+ * a block, which raises the references for the segments still to come. */
 #include "select/tile.h"
 
+#include "core/dtype.h"
 #include "core/visibility.h"
 #include "execute/drivers.h"
 #include "pattern.h"
 #include "predict/centered.h"
 
-#include <float.h>
-#include <stdlib.h>
-extern float dyn_knobs[8];
-
-#define NEAR_KEYS ((int)dyn_knobs[1])
 enum {
+    NEAR_KEYS = 63,    /* on each side; with the first key, a causal tile fills one block */
+    FLAT_STREAK = 2,   /* segments in a row that keep nearly all, after which a tile runs dense */
     FEWEST_KEYS = 256, /* a unit that sees no more than this runs dense */
     FEWEST_ROWS = 48   /* rows for each key head that repay packing, when there is no cache */
 };
@@ -23,9 +21,8 @@ typedef struct selection {
     dyn_worker *worker;
     const dyn_unit *tile;
     dyn_range reach, near;
-    float gaps[DYNATTN_MAX_TILE_ROWS]; /* from each row's reference down to its bar */
-    int whole_segments;                /* still to be kept without an estimate */
-    int streak;
+    float gap; /* from a row's reference down to its bar */
+    int flat_streak;
     int waiting;
     int32_t keys[DYN_BLOCK + DYN_SEGMENT];
 } selection;
@@ -67,12 +64,18 @@ static void reserve(dyn_worker *worker, dyn_arena *arena) {
             dyn_take(arena, worker->call->settings.tile_rows * DYN_SEGMENT, sizeof(float));
 }
 
+/* Within 0.006, from a float's own exponent and digits. */
+static inline float rough_log(float x) {
+    uint32_t bits = dyn_bits_of_float(x);
+    float digits = (float)(int32_t)(bits & 0x7FFFFF) * 0x1p-23F;
+    float octaves = (float)((int32_t)(bits >> 23) - 127) + digits + 0.3466F * digits * (1 - digits);
+    return 0.693147F * octaves;
+}
+
 static void find_bars(const selection *s, float *bars) {
     const dyn_softmax *softmax = &s->worker->softmax;
-    float alpha = dyn_knobs[2];
     for (int r = 0; r < s->tile->rows; r++)
-        bars[r] = softmax->maxima[r] + s->gaps[r] +
-                  (alpha ? alpha * logf(fminf(softmax->sums[r], dyn_knobs[4])) : 0);
+        bars[r] = softmax->maxima[r] + rough_log(softmax->sums[r]) + s->gap;
 }
 
 /* The score that softcap turns into `bar`. */
@@ -139,8 +142,7 @@ static void select_segment(selection *s, int64_t first_key) {
     }
     if (candidates == 0)
         return;
-    if (s->whole_segments > 0) {
-        s->whole_segments--;
+    if (s->flat_streak >= FLAT_STREAK) {
         keep(s, first_key, far);
         return;
     }
@@ -157,10 +159,10 @@ static void select_segment(selection *s, int64_t first_key) {
         passed[word] &= far[word];
         survivors += dyn_count_bits(passed[word]);
     }
-    /* Where nearly everything survives, estimating is a waste: keep all, and look less often. */
+    /* Flat scores spread their weight over keys that are each too light to pass once the
+     * reference has grown, and estimating them would be a waste besides. */
     bool flat = !s->worker->call->settings.never_dense && 10 * survivors > 9 * candidates;
-    s->streak = flat ? s->streak + (candidates > DYN_SEGMENT / 2) : 0;
-    s->whole_segments = s->streak / 2;
+    s->flat_streak = flat ? s->flat_streak + (candidates > DYN_SEGMENT / 2) : 0;
     keep(s, first_key, flat ? far : passed);
 }
 
@@ -185,14 +187,13 @@ static void run_near_keys(selection *s) {
     dyn_lap(s->worker, DYN_EXECUTE);
 }
 
-static void find_gaps(selection *s) {
-    const dyn_unit *tile = s->tile;
+/* The probability that a key must pass, as a logarithm. A row gains every key that its neighbours
+ * keep, so a tile with fewer rows lowers the bar to lose no more. */
+static float find_gap(const selection *s) {
     const dyn_settings *settings = &s->worker->call->settings;
-    float threshold = settings->threshold * dyn_head_factor(settings, tile->head);
-    float visible = (float)(s->reach.end - s->reach.begin);
-    float gap = logf(threshold / 4096) - dyn_knobs[3] * logf(visible / 4096);
-    for (int r = 0; r < tile->rows; r++)
-        s->gaps[r] = gap;
+    float threshold = settings->threshold * dyn_head_factor(settings, s->tile->head);
+    float visible = (float)dyn_max(s->reach.end - s->reach.begin, 1);
+    return logf(threshold * sqrtf((float)s->tile->rows / DYN_PANEL / visible));
 }
 
 static void run_tile(dyn_worker *worker, const dyn_unit *tile) {
@@ -200,9 +201,9 @@ static void run_tile(dyn_worker *worker, const dyn_unit *tile) {
     s.worker = worker;
     s.tile = tile;
     s.reach = dyn_reach(tile->head, tile->first_row, tile->rows);
-    s.whole_segments = s.streak = s.waiting = 0;
+    s.flat_streak = s.waiting = 0;
     run_near_keys(&s);
-    find_gaps(&s);
+    s.gap = find_gap(&s);
     if (is_fused(worker->call))
         dyn_centered_begin(worker, tile);
     /* Nearest first, since those keys are the likeliest to raise a reference. */

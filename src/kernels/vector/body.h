@@ -21,6 +21,7 @@ static void fill_shared_kernels(dyn_kernels *kernels) {
     kernels->row_sum = row_sum;
     kernels->row_values = row_values;
     kernels->strip_scores = strip_scores;
+    kernels->strip_scores_whole = strip_scores_whole;
     kernels->above = above;
     kernels->top = top;
     kernels->make_probe = make_probe;

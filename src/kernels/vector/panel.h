@@ -6,44 +6,58 @@
 
 enum { TILE_LANES = LANES * TILE_VECS, LINE_FLOATS = 16 };
 
-DYN_INLINE void score_tile(const float *queries, int size, const float *const *keys,
-                           const float *const *ahead, float *scores) {
-    vec sum[TILE_COLUMNS][TILE_VECS];
-    const float *key[TILE_COLUMNS];
+DYN_INLINE void multiply_step(const float *across, const float *const *rows, int64_t c,
+                              vec sum[TILE_COLUMNS][TILE_VECS]) {
+    vec lanes[TILE_VECS];
+    DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) lanes[v] = vec_load(across + v * LANES);
     DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
-        key[j] = keys[j];
-        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) sum[j][v] = vec_set(0);
-    }
-    for (int64_t line = 0; line < size; line += LINE_FLOATS) {
-        DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) __builtin_prefetch(ahead[j] + line);
-        int64_t end = dyn_min(line + LINE_FLOATS, size);
-        _Pragma("GCC unroll 2") for (int64_t c = line; c < end; c++) {
-            vec q[TILE_VECS];
-            DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
-                q[v] = vec_load(queries + c * DYN_PANEL + v * LANES);
-            }
-            DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
-                vec k = vec_set(key[j][c]);
-                DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
-                    sum[j][v] = vec_fma(q[v], k, sum[j][v]);
-                }
-            }
-        }
-    }
-    DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
+        vec element = vec_set(rows[j][c]);
         DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
-            vec_store(scores + j * DYN_PANEL + v * LANES, sum[j][v]);
+            sum[j][v] = vec_fma(lanes[v], element, sum[j][v]);
         }
     }
 }
 
+/* sum[j] = the products of rows[j] with TILE_LANES columns of `across`, which is [size][stride].
+ * Prefetches the rows `ahead`, if any. */
+DYN_INLINE void multiply_tile(const float *across, const int stride, int size,
+                              const float *const *rows, const float *const *ahead,
+                              vec sum[TILE_COLUMNS][TILE_VECS]) {
+    const float *row[TILE_COLUMNS];
+    DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
+        row[j] = rows[j];
+        DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) sum[j][v] = vec_set(0);
+    }
+    int64_t c = 0;
+    for (; c + LINE_FLOATS <= size; c += LINE_FLOATS) {
+        DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
+            if (ahead)
+                __builtin_prefetch(ahead[j] + c);
+        }
+        DYN_UNROLL for (int i = 0; i < LINE_FLOATS; i++) {
+            multiply_step(across + (c + i) * stride, row, c + i, sum);
+        }
+    }
+    for (; c < size; c++)
+        multiply_step(across + c * stride, row, c, sum);
+}
+
 static void panel_scores(const float *queries, int rows, int size, const float *const *keys,
                          const float *const *values, int count, float *scores) {
-    /* Kept keys are scattered, so passes take turns to fetch the next keys and these values. */
-    for (int j = 0; j < count; j += TILE_COLUMNS)
-        for (int lane = 0; lane < rows; lane += TILE_LANES)
-            score_tile(queries + lane, size, keys + j, lane ? values + j : keys + j + TILE_COLUMNS,
-                       scores + j * DYN_PANEL + lane);
+    for (int first = 0; first < count; first += TILE_COLUMNS) {
+        for (int lane = 0; lane < rows; lane += TILE_LANES) {
+            /* Kept keys are scattered, so passes take turns to fetch the next keys and these
+             * values. */
+            const float *const *ahead = lane ? values + first : keys + first + TILE_COLUMNS;
+            vec sum[TILE_COLUMNS][TILE_VECS];
+            multiply_tile(queries + lane, DYN_PANEL, size, keys + first, ahead, sum);
+            DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
+                DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+                    vec_store(scores + (first + j) * DYN_PANEL + lane + v * LANES, sum[j][v]);
+                }
+            }
+        }
+    }
 }
 
 static void panel_softmax(float *scores, int rows, int count, float *maxima, float *sums,

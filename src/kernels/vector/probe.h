@@ -1,26 +1,52 @@
-/* Quantising a panel of queries for one segment of low-bit keys. Plain loops over the lanes, with
+/* Quantising a panel of queries for one segment of low-bit keys. It has
  * no fused or reordered arithmetic, so that every instruction set gets the same integers. */
 #ifndef DYN_VECTOR_PROBE_H
 #define DYN_VECTOR_PROBE_H
 
-#include "kernels/vector/exp.h"
+#include "kernels/vector/row.h"
 
-static void choose_quads(const dyn_split_queries *queries, const dyn_key_scales *scales,
-                         float tolerance, dyn_probe *probe) {
-    float *weights = probe->weights;
+enum { PANEL_VECS = DYN_PANEL / LANES, QUADS_AT_ONCE = 16 };
+
+/* Puts the mean, in steps, into the segment's channel order, and weighs each quad. Returns the
+ * mean's product with the centre. */
+static float arrange(const dyn_split_queries *queries, const dyn_key_scales *scales,
+                     dyn_probe *probe) {
+    float *restrict steps = probe->mean_steps;
+    float *restrict weights = probe->weights;
+    float offsets[4] = {0};
     for (int quad = 0; quad < probe->quads; quad++) {
-        float weight = 0;
-        for (int place = 4 * quad; place < 4 * quad + 4; place++)
-            weight += queries->variance[scales->order[place]] * scales->variance[place];
-        weights[quad] = weight;
+        float mean[4];
+        float weight[4];
+        DYN_UNROLL for (int i = 0; i < 4; i++) {
+            mean[i] = queries->mean[scales->order[4 * quad + i]];
+            weight[i] = queries->variance[scales->order[4 * quad + i]];
+        }
+        DYN_UNROLL for (int i = 0; i < 4; i++) {
+            steps[4 * quad + i] = mean[i] * scales->step[4 * quad + i];
+            offsets[i] += mean[i] * scales->centre[4 * quad + i];
+            weight[i] *= scales->variance[4 * quad + i];
+        }
+        weights[quad] = (weight[0] + weight[1]) + (weight[2] + weight[3]);
     }
+    return (offsets[0] + offsets[1]) + (offsets[2] + offsets[3]);
+}
+
+/* A quad is left out if it and all the lighter ones weigh no more than `tolerance`. */
+static void choose_quads(float tolerance, dyn_probe *probe) {
+    const float *weights = probe->weights;
     int count = 0;
-    for (int first = 0; first < probe->quads; first += 16) { /* weights are padded to 16 */
-        float lighter[16] = {0};
-        for (int other = 0; other < probe->quads; other++)
-            for (int i = 0; i < 16; i++)
-                lighter[i] += weights[other] > weights[first + i] ? 0 : weights[other];
-        for (int i = 0; i < 16 && first + i < probe->quads; i++) {
+    for (int first = 0; first < probe->quads; first += QUADS_AT_ONCE) {
+        float lighter[QUADS_AT_ONCE];
+        for (int lane = 0; lane < QUADS_AT_ONCE; lane += LANES) {
+            vec own = vec_load(weights + first + lane);
+            vec sum = vec_set(0);
+            for (int other = 0; other < probe->quads; other++) {
+                vec weight = vec_set(weights[other]);
+                sum = vec_add(sum, vec_zero_below(weight, own, weight));
+            }
+            vec_store(lighter + lane, sum);
+        }
+        for (int i = 0; i < QUADS_AT_ONCE && first + i < probe->quads; i++) {
             probe->chosen[count] = first + i;
             count += !(lighter[i] <= tolerance);
         }
@@ -28,105 +54,126 @@ static void choose_quads(const dyn_split_queries *queries, const dyn_key_scales 
     probe->chosen_count = count;
 }
 
-/* The largest unit at which every factor fits int8 and, by Cauchy-Schwarz, no sum can pass
- * DYN_ESTIMATE_LIMIT. Also gives each row's exact product with the centre. */
-static float choose_unit(const dyn_split_queries *queries, const dyn_key_scales *scales,
-                         dyn_probe *probe) {
-    float offset[DYN_PANEL] = {0};
-    float mean_offset = 0;
-    float mean_square = 0;
-    float peak = 0;
-    for (int place = 0; place < 4 * probe->quads; place++) {
-        int channel = scales->order[place];
-        float centre = scales->centre[place];
-        float mean = fabsf(queries->mean[channel] * scales->step[place]);
-        mean_offset += queries->mean[channel] * centre;
-        mean_square += mean * mean;
-        peak = mean > peak ? mean : peak;
-        for (int r = 0; r < DYN_PANEL; r++)
-            offset[r] += queries->remainder[channel * DYN_PANEL + r] * centre;
-    }
-    float squares[DYN_PANEL] = {0};
-    for (int i = 0; i < 4 * probe->chosen_count; i++) {
-        int place = 4 * probe->chosen[i / 4] + i % 4;
+/* Each row's exact product with the centre, and the squared length of its chosen remainder. */
+static void measure_rows(const dyn_split_queries *queries, const dyn_key_scales *scales,
+                         float mean_offset, dyn_probe *probe, float *squares) {
+    vec sum[PANEL_VECS];
+    DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) sum[v] = vec_set(mean_offset);
+    for (int place = 0; queries->rows > 1 && place < 4 * probe->quads; place++) {
         const float *remainder = queries->remainder + scales->order[place] * DYN_PANEL;
-        for (int r = 0; r < DYN_PANEL; r++) {
-            float x = remainder[r] * scales->step[place];
-            squares[r] += x * x;
+        vec centre = vec_set(scales->centre[place]);
+        DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) {
+            sum[v] = vec_add(sum[v], vec_mul(vec_load(remainder + v * LANES), centre));
         }
     }
-    float longest = 0;
-    int finite = 1;
-    for (int r = 0; r < DYN_PANEL; r++) {
-        probe->offset[r] = offset[r] + mean_offset;
-        finite &= fabsf(probe->offset[r]) + squares[r] + mean_square < 1e30F;
-        longest = squares[r] > longest ? squares[r] : longest;
+    DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) {
+        vec_store(probe->offset + v * LANES, sum[v]);
+        sum[v] = vec_set(0);
     }
+    for (int i = 0; i < probe->chosen_count; i++) {
+        int first = 4 * probe->chosen[i];
+        for (int place = first; place < first + 4; place++) {
+            const float *remainder = queries->remainder + scales->order[place] * DYN_PANEL;
+            DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) {
+                vec x = vec_mul(vec_load(remainder + v * LANES), vec_set(scales->step[place]));
+                sum[v] = vec_add(sum[v], vec_mul(x, x));
+            }
+        }
+    }
+    DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) vec_store(squares + v * LANES, sum[v]);
+}
+
+/* The largest unit at which every factor fits int8 and, by Cauchy-Schwarz, no sum can pass
+ * DYN_ESTIMATE_LIMIT. It is 0 if anything is not finite. */
+static float choose_unit(const dyn_key_scales *scales, const dyn_probe *probe,
+                         const float *squares) {
+    float parts[4] = {0};
+    for (int place = 0; place < 4 * probe->quads; place += 4)
+        for (int i = 0; i < 4; i++)
+            parts[i] += probe->mean_steps[place + i] * probe->mean_steps[place + i];
+    float mean = sqrtf((parts[0] + parts[1]) + (parts[2] + parts[3]));
+    int finite = mean < 1e15F;
+    for (int r = 0; r < DYN_PANEL; r++)
+        finite &= fabsf(probe->offset[r]) + squares[r] < 1e30F;
     if (!finite)
         return 0;
-    longest = sqrtf(longest);
+    float longest = sqrtf(row_max(squares, DYN_PANEL));
     /* Rounding lengthens each vector by at most half a level a channel, and at most doubles it. */
     float slack = scales->norm * sqrtf(4.0F * (float)probe->quads);
     float room = (DYN_ESTIMATE_LIMIT - 64) - (slack < 8160 ? slack : 8160);
-    float by_sum = room / (scales->norm * (longest + sqrtf(mean_square)) + 1e-6F);
-    float by_factor = 127 / ((longest > peak ? longest : peak) + 1e-6F);
+    float by_sum = room / (scales->norm * (longest + mean) + 1e-6F);
+    float by_factor = 127 / ((longest > mean ? longest : mean) + 1e-6F);
     return by_sum < by_factor ? by_sum : by_factor;
 }
 
-DYN_INLINE int32_t nearest_level(float x) {
-    return (int32_t)(dyn_bits_of_float(x + 0x1.8p23F) - dyn_bits_of_float(0x1.8p23F));
-}
+/* Adding this leaves the nearest integer in a float's low bits. */
+#define ROUNDER 0x1.8p23F
 
-DYN_INLINE uint32_t byte_pair(int32_t low, int32_t high) {
-    return ((uint32_t)low & 0xFF) | ((uint32_t)high & 0xFF) << 8;
-}
-
-/* One quad of `lanes` rows, whose channels lie `lanes` apart in `source`. */
-DYN_INLINE void quantise_quad(const float *restrict source, const int lanes,
-                              const dyn_key_scales *scales, int quad, float unit,
-                              const int interleave, uint32_t *restrict words,
-                              int32_t *restrict start) {
-    const float *channel[4];
-    float factor[4];
-    DYN_UNROLL for (int i = 0; i < 4; i++) {
-        channel[i] = source + scales->order[4 * quad + i] * lanes;
-        factor[i] = scales->step[4 * quad + i] * unit;
+/* Writes one quad's words, `stride` apart, and returns what they would add to a key of zeros. */
+DYN_INLINE int32_t write_quad(const float factors[4], const int interleave, uint32_t *words,
+                              int stride) {
+    uint32_t a = dyn_bits_of_float(factors[0] + ROUNDER);
+    uint32_t b = dyn_bits_of_float(factors[1] + ROUNDER);
+    uint32_t c = dyn_bits_of_float(factors[2] + ROUNDER);
+    uint32_t d = dyn_bits_of_float(factors[3] + ROUNDER);
+    uint32_t first = (a & 0xFF) | (b & 0xFF) << 8;
+    uint32_t second = (c & 0xFF) | (d & 0xFF) << 8;
+    if (interleave == 4) {
+        words[0] = first | second << 16;
+    } else {
+        words[0] = first | first << 16;
+        words[stride] = second | second << 16;
     }
-    for (int r = 0; r < lanes; r++) {
-        int32_t a = nearest_level(channel[0][r] * factor[0]);
-        int32_t b = nearest_level(channel[1][r] * factor[1]);
-        int32_t c = nearest_level(channel[2][r] * factor[2]);
-        int32_t d = nearest_level(channel[3][r] * factor[3]);
-        start[r] -= (a + b + c + d) * DYN_KEY_OFFSET;
-        uint32_t first = byte_pair(a, b);
-        uint32_t second = byte_pair(c, d);
-        if (interleave == 4) {
-            words[r] = first | second << 16;
-        } else {
-            words[r] = first | first << 16;
-            words[lanes + r] = second | second << 16;
-        }
+    return (int32_t)(a + b + c + d - 4 * dyn_bits_of_float(ROUNDER)) * DYN_KEY_OFFSET;
+}
+
+DYN_INLINE void quantise_rows(const float *restrict remainder, const int32_t *channels,
+                              const float *steps, float unit, const int interleave,
+                              uint32_t *restrict words, int32_t *restrict start) {
+    const float *channel[4];
+    float scale[4];
+    DYN_UNROLL for (int i = 0; i < 4; i++) {
+        channel[i] = remainder + channels[i] * DYN_PANEL;
+        scale[i] = steps[i] * unit;
+    }
+    for (int r = 0; r < DYN_PANEL; r++) {
+        const float factors[4] = {channel[0][r] * scale[0], channel[1][r] * scale[1],
+                                  channel[2][r] * scale[2], channel[3][r] * scale[3]};
+        start[r] -= write_quad(factors, interleave, words + r, DYN_PANEL);
     }
 }
 
 DYN_INLINE void quantise_queries(const dyn_split_queries *queries, const dyn_key_scales *scales,
                                  const int interleave, dyn_probe *probe) {
     const int words = 4 / interleave;
-    probe->mean_start = 0;
-    memset(probe->start, 0, sizeof probe->start);
-    for (int quad = 0; quad < probe->quads; quad++)
-        quantise_quad(queries->mean, 1, scales, quad, probe->unit, interleave,
-                      probe->mean + quad * words, &probe->mean_start);
-    for (int i = 0; i < probe->chosen_count; i++)
-        quantise_quad(queries->remainder, DYN_PANEL, scales, probe->chosen[i], probe->unit,
-                      interleave, probe->remainder + i * words * DYN_PANEL, probe->start);
+    const int quads = probe->quads;
+    const float unit = probe->unit;
+    const float *restrict steps = probe->mean_steps;
+    uint32_t *restrict mean = probe->mean;
+    int32_t mean_start = 0;
+    for (int quad = 0; quad < quads; quad++) {
+        const float factors[4] = {steps[4 * quad] * unit, steps[4 * quad + 1] * unit,
+                                  steps[4 * quad + 2] * unit, steps[4 * quad + 3] * unit};
+        mean_start -= write_quad(factors, interleave, mean + quad * words, 1);
+    }
+    probe->mean_start = mean_start;
+    int32_t start[DYN_PANEL] = {0};
+    for (int i = 0; i < probe->chosen_count; i++) {
+        int first = 4 * probe->chosen[i];
+        quantise_rows(queries->remainder, scales->order + first, scales->step + first, unit,
+                      interleave, probe->remainder + i * words * DYN_PANEL, start);
+    }
+    memcpy(probe->start, start, sizeof start);
 }
 
 static bool make_probe(const dyn_split_queries *queries, const dyn_key_scales *scales,
                        float tolerance, int interleave, dyn_probe *probe) {
+    float squares[DYN_PANEL];
     probe->rows = queries->rows;
-    choose_quads(queries, scales, tolerance, probe);
-    probe->unit = choose_unit(queries, scales, probe);
+    float mean_offset = arrange(queries, scales, probe);
+    choose_quads(tolerance, probe);
+    measure_rows(queries, scales, mean_offset, probe, squares);
+    probe->unit = choose_unit(scales, probe, squares);
     if (!(probe->unit > 0))
         return false;
     if (interleave == 4)

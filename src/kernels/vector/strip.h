@@ -2,7 +2,7 @@
 #ifndef DYN_VECTOR_STRIP_H
 #define DYN_VECTOR_STRIP_H
 
-#include "kernels/vector/exp.h"
+#include "kernels/vector/panel.h"
 
 enum { STRIP_VECS = DYN_STRIP / LANES < 8 ? DYN_STRIP / LANES : 8 };
 
@@ -20,6 +20,26 @@ static void strip_scores(const float *elements, const int32_t *places, int count
         }
         DYN_UNROLL for (int v = 0; v < STRIP_VECS; v++) {
             vec_store(scores + key + v * LANES, vec_mul(sum[v], vec_set(factor)));
+        }
+    }
+}
+
+static void strip_scores_whole(const float *queries, int rows, int size, const float *strip,
+                               float factor, float *scores, int64_t stride) {
+    for (int first = 0; first < rows; first += TILE_COLUMNS) {
+        const float *query[TILE_COLUMNS];
+        for (int r = 0; r < TILE_COLUMNS; r++)
+            query[r] = queries + dyn_min(first + r, rows - 1) * size;
+        for (int key = 0; key < DYN_STRIP; key += TILE_LANES) {
+            vec sum[TILE_COLUMNS][TILE_VECS];
+            multiply_tile(strip + key, DYN_STRIP, size, query, NULL, sum);
+            DYN_UNROLL for (int r = 0; r < TILE_COLUMNS; r++) {
+                DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
+                    if (first + r < rows)
+                        vec_store(scores + (first + r) * stride + key + v * LANES,
+                                  vec_mul(sum[r][v], vec_set(factor)));
+                }
+            }
         }
     }
 }
