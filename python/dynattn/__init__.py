@@ -41,7 +41,10 @@ def instruction_sets() -> tuple[str, ...]:
 
 
 def enable(model: Any, **options: Any) -> "Switch":
-    """Switches a loaded Transformers model to dynattn, with the method options of `attention`."""
+    """Switches a loaded Transformers model to dynattn, with the method options of `attention`.
+
+    `profile=PATH` takes them, and each head's threshold, from a file that `dynattn tune` wrote.
+    """
     from . import hf
 
     return hf.enable(model, **options)

@@ -1,6 +1,7 @@
 """`dynattn eval`."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,14 +16,15 @@ from ._common import (
     Method,
     Model,
     Settings,
-    Text,
     Threshold,
     console,
     method_options,
     showing_progress,
 )
+from ._data import Columns, Count, Data, Skip, TaskName, column_names, describe_data
 
 _LABELS = {
+    "f1": "F1",
     "kl_divergence": "KL divergence from dense",
     "attention_seconds": "attention time",
     "model_seconds": "whole-model time",
@@ -50,22 +52,20 @@ def print_report(report: dict[str, Any]) -> None:
         label = _LABELS.get(name, name.replace("_", " "))
         table.add_row(label, *_cells(name, report["dense"][name], sparse))
     out = console()
-    out.print("{model}, {task}, {windows} x {length} tokens, {dtype}".format_map(report))
+    out.print(describe_data(report))
     out.print(table)
     out.print("{cpu}, {isa}, threads: {threads}".format_map(report))
 
 
 def command(
     model: Model = DEFAULT_MODEL,
-    text: Text = None,
+    text: Data = None,
     length: Length = None,
-    windows: Annotated[
-        int | None, typer.Option(min=1, help="Windows to score.", show_default="1; 5 for passkey")
-    ] = None,
-    task: Annotated[
-        str | None,
-        typer.Option(help="perplexity, masked or passkey.", show_default="what the model suits"),
-    ] = None,
+    windows: Count = None,
+    skip: Skip = 0,
+    task: TaskName = None,
+    columns: Columns = None,
+    profile: Annotated[Path | None, typer.Option(help="A profile from dynattn tune.")] = None,
     method: Method = None,
     threshold: Threshold = None,
     settings: Settings = None,
@@ -74,10 +74,14 @@ def command(
 ) -> None:
     """Run a model dense and sparse, and report the quality lost and the time saved."""
     options = method_options(method, threshold, settings)
+    options |= {"profile": str(profile)} if profile else {}
     with showing_progress("Running dense and sparse") as progress:
         from ..tasks.evaluate import evaluate
+        from ..tasks.task import Source
 
-        report = evaluate(model, task, text, length, windows, dtype.torch_name, options, progress)
+        source = Source(text, length, windows, skip, column_names(columns))
+        shared, (result,) = evaluate(model, task, source, dtype.torch_name, [options], progress)
+    report = shared | result
     if as_json:
         print(json.dumps(report, indent=2))
     else:

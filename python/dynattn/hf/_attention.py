@@ -62,6 +62,7 @@ def attend(
     softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
     position_bias: torch.Tensor | None = None,
+    alibi_slopes: torch.Tensor | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
     if others.get("output_attentions"):
@@ -71,7 +72,7 @@ def attend(
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     layout = _layout_of(attention_mask, causal, query, key)
     problem = {"scale": scaling, "enable_gqa": True, "softcap": softcap, "sinks": s_aux}
-    problem |= layout.keywords
+    problem |= layout.keywords | ({} if alibi_slopes is None else {"alibi_slopes": alibi_slopes})
     if position_bias is not None:
         mask: Any = problem.get("attn_mask")
         additive = mask is not None and mask.dtype != torch.bool
@@ -79,15 +80,18 @@ def attend(
 
     switch, name = switch_of(module)
     options = switch.options | switch._layer_options.get(name, {}) if switch else {}
+    output = None
     if not torch.compiler.is_compiling():
-        if _takes_cache(options, key):
+        trains = query.requires_grad or key.requires_grad or value.requires_grad
+        if _takes_cache(options, key) and not trains:  # the backward pass must see the same keys
             options["cache"] = cache_for(key, query.shape[2])
         if switch:
             switch._reached = True
             options["stats"] = switch.layers[name]
             if switch._observer:
-                switch._observer(name, query, key, value, problem)
-    output = _attention_for(query)(query, key, value, rows_first=True, **problem, **options)
+                output = switch._observer(name, query, key, value, problem)
+    if output is None:
+        output = _attention_for(query)(query, key, value, rows_first=True, **problem, **options)
     if layout.padded_rows:
         output = output.clone() if output.requires_grad else output
         _run_padded_rows(layout, (query, key, value), problem, output)

@@ -122,6 +122,8 @@ def make_mask(
         mask_function,
         attention_mask,
     )
+    if getattr(keywords.get("config"), "model_type", None) == "bloom":  # its adapter needs a mask
+        keywords |= {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
     if torch.compiler.is_compiling():
         return hf.sdpa_mask(*arguments, **keywords)
     config = type(keywords.get("config"))

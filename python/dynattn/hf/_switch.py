@@ -13,10 +13,11 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from .._attention import attention
 from .._call import make_options
 from .._stats import Stats
+from ._profiles import take_profile
 
 NAME = "dynattn"
 
-Observer = Callable[[str, torch.Tensor, torch.Tensor, torch.Tensor, dict[str, Any]], None]
+Observer = Callable[[str, torch.Tensor, torch.Tensor, torch.Tensor, dict[str, Any]], Any]
 
 
 @dataclass(eq=False)
@@ -27,7 +28,8 @@ class Switch:
     layers: defaultdict[str, Stats] = field(default_factory=lambda: defaultdict(Stats))
     """Statistics by the name of each attention module."""
     _layer_options: dict[str, dict[str, Any]] = field(default_factory=dict)
-    _observer: Observer | None = None  # sees each layer's name, q, k, v and problem keywords
+    # Sees each layer's name, q, k, v and problem keywords. A tensor returned is the layer's output.
+    _observer: Observer | None = None
     _previous: list[tuple[PreTrainedConfig, str | None]] = field(default_factory=list)
     _hooks: list[Any] = field(default_factory=list)
     _reached: bool = False
@@ -53,7 +55,8 @@ def uses_interface(module_name: str) -> bool:
     """Whether a modelling file looks its attention function up by name. True if unknown."""
     module = sys.modules.get(module_name)
     known = module is not None and module_name.startswith("transformers.models.")
-    return not known or hasattr(module, "ALL_ATTENTION_FUNCTIONS")
+    adapted = module_name.endswith(".modeling_bloom")
+    return not known or adapted or hasattr(module, "ALL_ATTENTION_FUNCTIONS")
 
 
 def switch_of(module: torch.nn.Module) -> tuple[Switch | None, str]:
@@ -89,9 +92,11 @@ def enable(model: torch.nn.Module, **options: Any) -> Switch:
         if isinstance(module, PreTrainedModel)
     ):
         raise NotImplementedError(unserved(type(model).__name__))
+    options, profile = take_profile(options)
     check_options(options)
+    layer_options = profile.layer_options(model) if profile else {}
     disable(model)
-    switch = Switch(options)
+    switch = Switch(options, _layer_options=layer_options)
     for config in _configs(model):
         switch._previous.append((config, config._attn_implementation))
         config._attn_implementation_internal = NAME

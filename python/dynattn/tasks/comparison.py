@@ -1,10 +1,10 @@
 """One model run with its own attention and with dynattn, in turn, against the clock."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
@@ -12,90 +12,112 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from .. import hf, methods
 from .._machine import cpu_name
 from .._stats import Stats
+from .task import Tally, Task, add_tally
 
-Result = TypeVar("Result")
-Metrics = dict[str, tuple[float | None, float]]  # dense and sparse, by name
 Progress = Callable[[float], None]  # told the fraction done
 
 
-class Comparison:
-    """`passes` is how many times `both` will be called."""
+@dataclass
+class Side:
+    """One way to run the model, and what it has scored and cost so far."""
 
-    def __init__(
-        self, model: Any, options: dict[str, Any], passes: int, progress: Progress
-    ) -> None:
-        self.model, self.options = model, options
-        self.stats = Stats()
-        self._baseline = model.config._attn_implementation
-        self._attention_seconds: dict[str, float] = defaultdict(float)
-        self._model_seconds: dict[str, float] = defaultdict(float)
-        self._progress, self._runs, self._runs_done = progress, 2 * passes, 0
-        self._layers = getattr(model.config.get_text_config(), "num_hidden_layers", 1)
+    options: dict[str, Any] | None  # of `enable`; None is the model's own attention
+    method: str = ""
+    total: Tally = field(default_factory=dict)
+    stats: Stats = field(default_factory=Stats)
+    attention_seconds: float | None = None
+    model_seconds: float = 0.0
 
-    @contextmanager
-    def _timing_attention(self, side: str) -> Iterator[None]:
-        name = self.model.config._attn_implementation
-        if name not in ALL_ATTENTION_FUNCTIONS:  # eager attention has no entry to wrap
-            yield
-            return
-        function, calls = ALL_ATTENTION_FUNCTIONS[name], 0
 
-        def timed(*arguments: Any, **keywords: Any) -> Any:
-            nonlocal calls
-            start = time.perf_counter()
-            result = function(*arguments, **keywords)
-            self._attention_seconds[side] += time.perf_counter() - start
-            calls += 1
-            self._progress((self._runs_done + min(calls / self._layers, 1)) / self._runs)
-            return result
+@contextmanager
+def _timing_attention(model: Any, side: Side, progress: Progress) -> Iterator[None]:
+    name = model.config._attn_implementation
+    if name not in ALL_ATTENTION_FUNCTIONS:  # eager attention has no entry to wrap
+        yield
+        return
+    function, calls = ALL_ATTENTION_FUNCTIONS[name], 0
+    layers = getattr(model.config.get_text_config(), "num_hidden_layers", 1)
 
-        ALL_ATTENTION_FUNCTIONS[name] = timed
-        try:
-            yield
-        finally:
-            del ALL_ATTENTION_FUNCTIONS[name]
-
-    def _run(self, side: str, run: Callable[[], Result]) -> Result:
-        switch = hf.enable(self.model, **self.options) if side == "sparse" else None
-        try:
-            with torch.inference_mode(), self._timing_attention(side):
-                start = time.perf_counter()
-                result = run()
-                self._model_seconds[side] += time.perf_counter() - start
-        finally:
-            hf.disable(self.model)
-        if switch:
-            self.stats.add(switch.stats)
-        self._runs_done += 1
-        self._progress(self._runs_done / self._runs)
+    def timed(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal calls
+        start = time.perf_counter()
+        result = function(*arguments, **keywords)
+        side.attention_seconds = (side.attention_seconds or 0) + time.perf_counter() - start
+        calls += 1
+        progress(min(calls / layers, 1))
         return result
 
-    def warm_up(self, run: Callable[[], Any]) -> None:
-        """Brings the weights into memory, which the first timed side would otherwise pay for."""
-        with torch.inference_mode():
-            run()
+    ALL_ATTENTION_FUNCTIONS[name] = timed
+    try:
+        yield
+    finally:
+        del ALL_ATTENTION_FUNCTIONS[name]
 
-    def both(self, run: Callable[[], Result]) -> tuple[Result, Result]:
-        """The dense and the sparse result. The sides take turns to go first."""
-        order = ("dense", "sparse") if self._runs_done % 4 == 0 else ("sparse", "dense")
-        results = {side: self._run(side, run) for side in order}
-        return results["dense"], results["sparse"]
 
-    def report(self, metrics: Metrics) -> dict[str, Any]:
-        rows = metrics | {"sparsity": (0.0, self.stats.sparsity)}
-        for name, seconds in (
-            ("attention", self._attention_seconds),
-            ("model", self._model_seconds),
-        ):
-            rows[f"{name}_seconds"] = (seconds.get("dense"), seconds["sparse"])
-        return {
-            "method": self.options.get("method", methods()[0]),
-            "options": {name: value for name, value in self.options.items() if name != "method"},
-            "dense": {name: pair[0] for name, pair in rows.items()},
-            "sparse": {name: pair[1] for name, pair in rows.items()},
-            "baseline": self._baseline,
-            "dtype": str(self.model.dtype).removeprefix("torch."),
-            "cpu": cpu_name(),
-            "isa": self.stats.isa,
-            "threads": torch.get_num_threads(),
-        }
+def run_side(model: Any, task: Task, sample: Any, side: Side, progress: Progress) -> Any:
+    switch = None if side.options is None else hf.enable(model, **side.options)
+    try:
+        with torch.inference_mode(), _timing_attention(model, side, progress):
+            start = time.perf_counter()
+            result = task.run(model, sample)
+            side.model_seconds += time.perf_counter() - start
+    finally:
+        hf.disable(model)
+    if switch:
+        side.method = switch.options.get("method") or methods()[0]
+        side.stats.add(switch.stats)
+    progress(1)
+    return result
+
+
+def part_of(progress: Progress, index: int, count: int) -> Progress:
+    """The progress of one of `count` equal steps."""
+    return lambda fraction: progress((index + fraction) / count)
+
+
+def compare(
+    model: Any, task: Task, settings: list[dict[str, Any]], progress: Progress
+) -> tuple[Side, list[Side]]:
+    """Runs each sample dense and with every setting. The order reverses from sample to sample."""
+    sides = [Side(None), *map(Side, settings)]
+    runs = len(sides) * len(task.samples)
+    for options in settings:  # a profile or predictor for another model is refused here
+        hf.enable(model, **options)
+        hf.disable(model)
+    with torch.inference_mode():
+        task.warm_up(model)
+    for number, sample in enumerate(task.samples):
+        results = {}
+        for turn, index in enumerate(range(len(sides))[:: -1 if number % 2 else 1]):
+            part = part_of(progress, number * len(sides) + turn, runs)
+            results[index] = run_side(model, task, sample, sides[index], part)
+        for index, side in enumerate(sides[1:], 1):
+            add_tally(side.total, task.tally(model, sample, results[0], results[index]))
+    return sides[0], sides[1:]
+
+
+def report_pair(task: Task, dense: Side, sparse: Side) -> dict[str, Any]:
+    rows: dict[str, tuple[float | None, float | None]] = {
+        **task.metrics(sparse.total),
+        "sparsity": (0.0, sparse.stats.sparsity),
+        "attention_seconds": (dense.attention_seconds, sparse.attention_seconds),
+        "model_seconds": (dense.model_seconds, sparse.model_seconds),
+    }
+    options = sparse.options or {}
+    return {
+        "method": sparse.method,
+        "options": {name: value for name, value in options.items() if name != "method"},
+        "dense": {name: pair[0] for name, pair in rows.items()},
+        "sparse": {name: pair[1] for name, pair in rows.items()},
+        "loss": task.loss(sparse.total),
+    }
+
+
+def report_machine(model: Any, side: Side) -> dict[str, Any]:
+    return {
+        "baseline": model.config._attn_implementation,
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "cpu": cpu_name(),
+        "isa": side.stats.isa,
+        "threads": torch.get_num_threads(),
+    }

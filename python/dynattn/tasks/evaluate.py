@@ -1,64 +1,73 @@
 """The table of tasks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import torch
-
+from ..hf._profiles import take_profile
 from ..hf._switch import check_options
-from .comparison import Comparison, Metrics, Progress
-from .language import masked_accuracy, perplexity
-from .models import choose_length, load_config, load_model, load_tokenizer
-from .passkey import passkey
-from .text import load_text, token_windows
+from .answering import QuestionAnswering
+from .classification import ImageClassification, TextClassification
+from .comparison import Progress, compare, report_machine, report_pair
+from .language import MaskedAccuracy, Perplexity
+from .models import load_config, load_model
+from .passkey import Passkey
+from .task import Source, Task
 
-
-@dataclass(frozen=True)
-class Task:
-    auto_class: str
-    run: Callable[[Comparison, Any, torch.Tensor], Metrics]
-    windows: int = 1
-
-
-TASKS = {
-    "perplexity": Task("AutoModelForCausalLM", perplexity),
-    "masked": Task("AutoModelForMaskedLM", masked_accuracy),
-    "passkey": Task("AutoModelForCausalLM", passkey, windows=5),
+TASKS: dict[str, type[Task]] = {
+    "perplexity": Perplexity,
+    "masked": MaskedAccuracy,
+    "passkey": Passkey,
+    "classification": TextClassification,
+    "qa": QuestionAnswering,
+    "images": ImageClassification,
+}
+_TASK_BY_HEAD = {
+    "ForMaskedLM": "masked",
+    "ForSequenceClassification": "classification",
+    "ForQuestionAnswering": "qa",
+    "ForImageClassification": "images",
 }
 
 
 def _task_for(config: Any, task: str | None) -> str:
-    masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
+    heads = " ".join(config.architectures or ())
+    suited = next((name for head, name in _TASK_BY_HEAD.items() if head in heads), "perplexity")
     if task is None:
-        return "masked" if masked else "perplexity"
+        return suited
     if task not in TASKS:
         raise ValueError(f"--task {task} is not one of {', '.join(TASKS)}")
-    if masked and TASKS[task].auto_class == "AutoModelForCausalLM":
+    if suited == "masked" and TASKS[task].auto_class == "AutoModelForCausalLM":
         raise ValueError(f"--task {task} needs a causal language model, and this one is masked")
     return task
 
 
+def load_task(model_name: str, name: str | None, source: Source) -> tuple[Task, dict[str, Any]]:
+    """The task with its data, and the head of a report on it."""
+    if source.path:
+        source.path.stat()
+    config = load_config(model_name)
+    name = _task_for(config, name)
+    if source.columns and name != "classification":
+        raise ValueError(f"--columns does not apply to task {name}")
+    task = TASKS[name](model_name, config, source)
+    heading = {"model": model_name, "task": name, "length": task.length}
+    return task, heading | {"windows": len(task.samples), "unit": task.unit, "metric": task.metric}
+
+
 def evaluate(
-    name: str,
-    task: str | None,
-    text: Path | None,
-    length: int | None,
-    windows: int | None,
+    model_name: str,
+    task_name: str | None,
+    source: Source,
     dtype: str,
-    options: dict[str, Any],
+    settings: list[dict[str, Any]],
     progress: Progress,
-) -> dict[str, Any]:
-    """Checks the cheap things first, so that a mistake is reported before the weights load."""
-    check_options(options)
-    prose = load_text(text)
-    config, tokenizer = load_config(name), load_tokenizer(name)
-    task = _task_for(config, task)
-    length = choose_length(config, tokenizer, length)
-    tokens = token_windows(tokenizer, prose, length, windows or TASKS[task].windows)
-    model = load_model(name, TASKS[task].auto_class, dtype)
-    comparison = Comparison(model, options, len(tokens), progress)
-    metrics = TASKS[task].run(comparison, tokenizer, tokens)
-    setting = {"model": name, "task": task, "length": length, "windows": len(tokens)}
-    return setting | comparison.report(metrics)
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """What all settings share, and a result for each.
+
+    Checks the cheap things first, so that a mistake is reported before the weights load.
+    """
+    for options in settings:
+        check_options(take_profile(options)[0])
+    task, heading = load_task(model_name, task_name, source)
+    model = load_model(model_name, task.auto_class, dtype)
+    dense, sides = compare(model, task, settings, progress)
+    return heading | report_machine(model, sides[0]), [report_pair(task, dense, x) for x in sides]

@@ -1,12 +1,12 @@
 """Retrieval: a number hidden in a long text must come back out of `generate`."""
 
 import random
-from functools import partial
 from typing import Any
 
 import torch
 
-from .comparison import Comparison, Metrics
+from .language import TextTask
+from .task import Tally
 
 _NEEDLE = "\n\nThe pass key is {key}. Remember it. {key} is the pass key.\n\n"
 _QUESTION = "\n\nWhat is the pass key? The pass key is"
@@ -25,17 +25,39 @@ def _prompt(tokenizer: Any, window: torch.Tensor, key: str, depth: float) -> tor
     return torch.cat([window[:cut], needle, window[cut:room], question])[None]
 
 
-def passkey(comparison: Comparison, tokenizer: Any, windows: torch.Tensor) -> Metrics:
+class Passkey(TextTask):
     """Each window hides one key, at depths spread evenly from the start to the end."""
-    keys = random.Random(0)
-    generate = partial(comparison.model.generate, max_new_tokens=_ANSWER_TOKENS, do_sample=False)
-    comparison.warm_up(partial(generate, windows[:1, :16]))
-    found: dict[str, tuple[float, float]] = {}
-    for index, window in enumerate(windows):
-        key, depth = str(keys.randrange(10_000, 100_000)), (index + 0.5) / len(windows)
-        prompt = _prompt(tokenizer, window, key, depth)
-        answers = comparison.both(partial(generate, prompt, attention_mask=torch.ones_like(prompt)))
-        dense, sparse = (float(key in tokenizer.decode(x[0, prompt.shape[1] :])) for x in answers)
-        found[f"found_at_depth_{depth:.3f}"] = dense, sparse
-    dense, sparse = (sum(side) / len(found) for side in zip(*found.values(), strict=True))
-    return {"accuracy": (dense, sparse), **found}
+
+    auto_class = "AutoModelForCausalLM"
+    metric = "accuracy"
+    default_windows = 5
+
+    def make_samples(self, windows: torch.Tensor) -> list[Any]:
+        keys, samples = random.Random(0), []
+        for index, window in enumerate(windows):
+            key, depth = str(keys.randrange(10_000, 100_000)), (index + 0.5) / len(windows)
+            samples.append((_prompt(self.tokenizer, window, key, depth), key, depth))
+        return samples
+
+    def run(self, model: Any, sample: Any) -> Any:
+        prompt = sample[0]
+        tokens = model.generate(
+            prompt,
+            attention_mask=torch.ones_like(prompt),
+            max_new_tokens=_ANSWER_TOKENS,
+            do_sample=False,
+        )
+        return tokens[0, prompt.shape[1] :]
+
+    def tally(self, model: Any, sample: Any, dense: Any, sparse: Any) -> Tally:
+        _, key, depth = sample
+        dense, sparse = (float(key in self.tokenizer.decode(side)) for side in (dense, sparse))
+        found = dense, sparse
+        return {"count": (1, 1), "accuracy": found, f"found_at_depth_{depth:.3f}": found}
+
+    def probes(self) -> list[Any]:
+        raise ValueError("passkey is too coarse to tune on; use --task perplexity")
+
+    def metrics(self, total: Tally) -> Tally:
+        depths = {name: found for name, found in total.items() if name.startswith("found_")}
+        return super().metrics(total) | depths

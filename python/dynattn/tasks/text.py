@@ -16,8 +16,14 @@ def load_text(path: Path | None) -> str:
     return "\n".join(dict.fromkeys(topics.values())) if path is None else read_text(path)
 
 
-def token_windows(tokenizer: Any, text: str, length: int, count: int) -> torch.Tensor:
-    """The first `count` windows, `[count, length]`, each with the model's special tokens."""
+def token_windows(
+    tokenizer: Any, text: str, length: int, count: int, most: int = 0
+) -> torch.Tensor:
+    """The first `count` windows, `[count, length]`, each with the model's special tokens.
+
+    Gives up to `most` instead, if that is more and the text holds them.
+    """
+    most = max(most, count)
     framed = tokenizer("a", return_special_tokens_mask=True)
     special = framed["special_tokens_mask"]
     before = framed["input_ids"][: special.index(0)]
@@ -25,9 +31,10 @@ def token_windows(tokenizer: Any, text: str, length: int, count: int) -> torch.T
     body = length - len(before) - len(after)
     if body < 2:
         raise ValueError(f"--length {length} leaves no room for text")
-    tokens = tokenizer(text[: body * count * _CHARACTERS_PER_TOKEN], add_special_tokens=False)
+    tokens = tokenizer(text[: body * most * _CHARACTERS_PER_TOKEN], add_special_tokens=False)
     ids = tokens["input_ids"]
     if len(ids) < body * count:
         need = f"--length {length}" + (f" with --windows {count}" if count > 1 else "")
         raise ValueError(f"the text has {len(ids)} tokens, but {need} needs {body * count}")
+    count = min(most, len(ids) // body)
     return torch.tensor([before + ids[i * body : (i + 1) * body] + after for i in range(count)])

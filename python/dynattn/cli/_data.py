@@ -1,0 +1,50 @@
+"""The arguments that choose a task and its data."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Data = Annotated[
+    Path | None,
+    typer.Option(
+        "--text",
+        "--data",
+        help="The task's text, TSV, CSV, SQuAD JSON or folder of images.",
+        show_default="Python's documentation",
+    ),
+]
+TaskName = Annotated[
+    str | None,
+    typer.Option(
+        help="perplexity, masked, passkey, classification, qa or images.",
+        show_default="what the model suits",
+    ),
+]
+Count = Annotated[
+    int | None,
+    typer.Option(
+        "--windows",
+        "--examples",
+        min=1,
+        help="Windows or examples to score.",
+        show_default="1 window, 5 for passkey; every example",
+    ),
+]
+Skip = Annotated[int, typer.Option(min=0, help="Windows or examples to pass over first.")]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TEXT[,TEXT],LABEL", help="A table's columns.", show_default="the usual names"
+    ),
+]
+
+
+def column_names(columns: str | None) -> tuple[str, ...]:
+    return () if columns is None else tuple(columns.split(","))
+
+
+def describe_data(report: dict[str, Any]) -> str:
+    amounts = {"windows": "{windows} x {length} tokens", "images": "{windows} images"}
+    amount = amounts.get(report["unit"], "{windows} {unit} of up to {length} tokens")
+    return f"{{model}}, {{task}}, {amount}, {{dtype}}".format_map(report)
