@@ -1,5 +1,6 @@
 file(GLOB portable_sources CONFIGURE_DEPENDS
-  *.c core/*.c predict/*.c select/*.c schedule/*.c execute/*.c kernels/*.c kernels/scalar/*.c)
+  *.c core/*.c predict/*.c select/*.c schedule/*.c execute/*.c backward/*.c
+  kernels/*.c kernels/scalar/*.c)
 
 # Only these files get instruction-set flags, so the library starts on any CPU.
 set(avx2 -mavx2 -mfma -mf16c -mpopcnt -mbmi)

@@ -5,6 +5,7 @@
 #include "core/parallel.h"
 #include "execute/softmax.h"
 
+typedef struct dyn_backward dyn_backward;
 typedef struct dyn_call dyn_call;
 typedef struct dyn_worker dyn_worker;
 typedef struct dyn_method dyn_method;
@@ -57,6 +58,7 @@ struct dyn_call {
     const dynattn_tensor *estimates; /* read by select, written by predict */
     const dynattn_pattern *pattern;
     dyn_recorder *recorder;
+    dyn_backward *backward; /* takes the keys that would be recorded */
 
     bool counts, times; /* what the caller's statistics need */
     int unit_rows, softmax_rows;
@@ -70,7 +72,8 @@ typedef enum dyn_stage { DYN_PACK, DYN_PREDICT, DYN_SELECT, DYN_EXECUTE, DYN_STA
 struct dyn_worker {
     dyn_call *call;
     dyn_softmax softmax;
-    void *predictor_scratch, *driver_scratch;
+    void *predictor_scratch, *driver_scratch, *backward_scratch;
+    int64_t chain;       /* of the backward pass, which the unit in hand belongs to */
     uint64_t *kept_keys; /* a bitmap for dyn_record(), when recording */
     int64_t *head_visible, *head_kept;
     double clock, seconds[DYN_STAGES];

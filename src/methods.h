@@ -29,8 +29,8 @@ struct dyn_method {
 /* NULL past the end. */
 const dyn_method *dyn_method_at(int index);
 
-/* Fills in the call's settings, kernels, hooks and workers; call->problem must be set and valid.
- * `options` may be NULL. With `selects` false only the options under "running" may be set. */
+/* Fills in the call's settings, kernels, hooks and workers; `options` may be NULL. With `selects`
+ * call->problem must be set and valid; without, only the options under "running" may be set. */
 dynattn_status dyn_read_options(const dynattn_options *options, bool selects, dyn_call *call);
 
 /* Sets stats->path, and stats->note if it is empty, from the counts. */

@@ -208,8 +208,9 @@ dynattn_status dyn_read_options(const dynattn_options *options, bool selects, dy
         DYN_TRY(read_settings(options, call->problem, &call->settings));
         call->driver = call->settings.method->driver;
     } else if (options->method || find_unread(options, 0)) {
-        return DYN_INVALID("%s does not apply when a pattern is given",
-                           options->method ? "method" : find_unread(options, 0));
+        return DYN_INVALID("%s does not apply %s",
+                           options->method ? "method" : find_unread(options, 0),
+                           call->pattern ? "when a pattern is given" : "to a projection");
     }
     if (options->threads < 0)
         return DYN_INVALID("threads is negative");

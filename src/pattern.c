@@ -1,5 +1,6 @@
 #include "pattern.h"
 
+#include "backward/backward.h"
 #include "core/error.h"
 #include "core/visibility.h"
 
@@ -81,6 +82,10 @@ void dyn_record(dyn_worker *worker, const dyn_unit *tile, uint64_t *bitmap) {
         if (bitmap[word] && dyn_has_tensor_modifiers(tile->head))
             bitmap[word] &= seen_keys(tile, word * 64);
         list.count += dyn_count_bits(bitmap[word]);
+    }
+    if (worker->call->backward) {
+        dyn_backward_tile(worker, tile, bitmap);
+        return;
     }
     if (list.count == 0)
         return;

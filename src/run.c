@@ -1,5 +1,6 @@
 #include "run.h"
 
+#include "backward/backward.h"
 #include "core/error.h"
 #include "core/visibility.h"
 #include "methods.h"
@@ -27,6 +28,8 @@ static dyn_worker *lay_out_worker(dyn_call *call, dyn_arena *arena) {
     }
     if (call->recorder)
         worker->kept_keys = dyn_take(arena, dyn_key_words(call->problem), sizeof(uint64_t));
+    if (call->backward)
+        dyn_backward_reserve(worker, arena);
     if (call->prepared)
         call->settings.predictor->reserve(worker, arena);
     if (call->driver->reserve)
@@ -91,6 +94,17 @@ static void run_task(void *argument, int index, int64_t task) {
     }
 }
 
+/* Runs every unit of one key head that falls to one chain of the backward pass. */
+static void run_chain(void *argument, int index, int64_t task) {
+    const team *t = argument;
+    const dynattn_problem *problem = t->call->problem;
+    int64_t chains = t->call->backward->chains;
+    int64_t units = problem->q.shape[1] / problem->k.shape[1] * t->units_per_head;
+    t->workers[index]->chain = task % chains;
+    for (int64_t unit = task % chains; unit < units; unit += chains)
+        run_task(argument, index, task / chains * units + unit);
+}
+
 static void report(const team *t, size_t bytes, double pack_seconds, dynattn_stats *stats) {
     const dyn_call *call = t->call;
     int workers = t->workers ? call->workers : 0;
@@ -127,6 +141,8 @@ static dynattn_status run_units(dyn_call *call, double pack_seconds, dynattn_sta
     const int64_t *shape = call->problem->q.shape;
     team t = {call, NULL, dyn_ceil_div(shape[2], call->unit_rows)};
     int64_t tasks = shape[0] * shape[1] * t.units_per_head;
+    if (call->backward)
+        tasks = shape[0] * call->problem->k.shape[1] * call->backward->chains;
     call->workers = (int)dyn_min(call->workers, tasks);
     dyn_arena arena = {0};
     lay_out_workers(call, &arena);
@@ -134,7 +150,7 @@ static dynattn_status run_units(dyn_call *call, double pack_seconds, dynattn_sta
     if (!arena.base)
         return DYN_NO_MEMORY("the workspace");
     t.workers = lay_out_workers(call, &arena);
-    dyn_run_tasks(&call->hooks, call->workers, tasks, run_task, &t);
+    dyn_run_tasks(&call->hooks, call->workers, tasks, call->backward ? run_chain : run_task, &t);
     if (stats)
         report(&t, arena.used, pack_seconds, stats);
     dyn_free(arena.base);

@@ -216,6 +216,39 @@ DYNATTN_API dynattn_status dynattn_attention(const dynattn_problem *problem,
                                              const dynattn_options *options,
                                              const dynattn_tensor *output, dynattn_stats *stats);
 
+/* ---- Training ---- */
+
+/* The gradients of some loss, each of any float type and shaped like what it belongs to. */
+typedef struct dynattn_gradients {
+    size_t size;
+    dynattn_tensor output;  /* read */
+    dynattn_tensor q, k, v; /* written; they must overlap no input, nor each other */
+} dynattn_gradients;
+
+/* The backward pass of dynattn_attention() with the same problem and options, which must have no
+ * cache. It selects the same keys again and holds that choice fixed, so it needs nothing from the
+ * forward pass. The bias, slopes and sinks get no gradient. After a failure nothing is written. */
+DYNATTN_API dynattn_status dynattn_backward(const dynattn_problem *problem,
+                                            const dynattn_options *options,
+                                            const dynattn_gradients *gradients);
+
+/* DSA's path from a layer's input x to a token's approximate query or key for head n:
+ * weights[n] * (reduction * x, 1), then turned as the model turns its own. */
+typedef struct dynattn_projection {
+    size_t size;
+    dynattn_tensor input;     /* [B, 1, L, W] */
+    dynattn_tensor reduction; /* [1, 1, K, W]; its zeros cost nothing */
+    dynattn_tensor weights;   /* [1, N, R, K + 1] */
+    /* Optional, [B, 1, L, T] with 2T <= R: rotary positions, which pair channel c with c + T. */
+    dynattn_tensor cos, sin;
+} dynattn_projection;
+
+/* Writes `output`, [B, N, L, R], whose heads are fit for learned_q and learned_k. Only the options
+ * under "running" may be set. */
+DYNATTN_API dynattn_status dynattn_project(const dynattn_projection *projection,
+                                           const dynattn_options *options,
+                                           const dynattn_tensor *output);
+
 /* ---- The stages ---- */
 
 /* The keys kept by each tile of rows. A head has T = ceil(rows / tile_rows) tiles, the first of

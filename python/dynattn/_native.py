@@ -90,6 +90,17 @@ class Stats(Sized):
     )
 
 
+class Gradients(Sized):
+    _fields_ = (("size", c_size_t), *((name, Tensor) for name in ("output", "q", "k", "v")))
+
+
+class Projection(Sized):
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, Tensor) for name in ("input", "reduction", "weights", "cos", "sin")),
+    )
+
+
 class Pattern(Sized):
     _fields_ = (
         ("size", c_size_t),
@@ -141,6 +152,8 @@ _declare("version", c_char_p)
 _declare("method_name", c_char_p, c_int32)
 _declare("isa_name", c_char_p, c_int32)
 _declare("attention", _STATUS, Problem, Options, Tensor, Stats)
+_declare("backward", _STATUS, Problem, Options, Gradients)
+_declare("project", _STATUS, Projection, Options, Tensor)
 _declare("predict", _STATUS, Problem, Options, Tensor)
 _declare("select", _STATUS, Problem, Options, Tensor, Pattern, Stats)
 _declare("pattern_release", None, Pattern)

@@ -1,13 +1,50 @@
 """Attention as PyTorch sees it: under autocast, in autograd and in torch.compile."""
 
 import ast
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from . import _native
 from ._attention import run_attention
+from ._call import Call
 
-_TENSOR_KEYWORDS = ("attn_mask", "bias", "alibi_slopes", "sinks", "extents", "head_factors")
+# The first change the output smoothly, so a missing gradient would be a wrong one. The others only
+# move the pattern, and their gradient is zero.
+_NO_GRADIENT = ("attn_mask", "bias", "alibi_slopes", "sinks")
+_TENSOR_KEYWORDS = (*_NO_GRADIENT, "extents", "head_factors", "learned_q", "learned_k")
+
+Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+def _run_backward(gradient: torch.Tensor, *inputs: torch.Tensor, **keywords: Any) -> Gradients:
+    call = Call(*inputs, **keywords)
+    outer = call.result_shape(0)[:-3]
+    views = call.problem.q, call.problem.k, call.problem.v
+    whole = [x.new_empty((*outer, *view.shape[1:])) for x, view in zip(inputs, views, strict=True)]
+    q, k, v = (call.view(x, "gradient") for x in whole)
+    gradients = _native.Gradients(output=call.view(gradient, "gradient"), q=q, k=k, v=v)
+    _native.library.dynattn_backward(call.problem, call.options, gradients)
+    dq, dk, dv = (total.sum_to_size(x.shape) for total, x in zip(whole, inputs, strict=True))
+    return dq, dk, dv
+
+
+def _refuse_missing_gradients(needed: Sequence[bool]) -> None:
+    for name, is_needed in zip(_NO_GRADIENT, needed, strict=False):
+        if is_needed:
+            raise NotImplementedError(f"dynattn has no gradient for {name}; detach or freeze it")
+
+
+def _named(tensors: Sequence[torch.Tensor | None]) -> dict[str, Any]:
+    return {name: t for name, t in zip(_TENSOR_KEYWORDS, tensors, strict=True) if t is not None}
+
+
+def _take_tensors(keywords: dict[str, Any]) -> list[torch.Tensor | None]:
+    return [
+        keywords.pop(name) if isinstance(keywords.get(name), torch.Tensor) else None
+        for name in _TENSOR_KEYWORDS
+    ]
 
 
 @torch.library.custom_op("dynattn::attention", mutates_args=())
@@ -20,8 +57,7 @@ def attention_op(
     literals: str,
 ) -> torch.Tensor:
     """`tensors` follows _TENSOR_KEYWORDS, and `literals` is a dictionary of the other keywords."""
-    given = {name: t for name, t in zip(_TENSOR_KEYWORDS, tensors, strict=True) if t is not None}
-    keywords = ast.literal_eval(literals) | given
+    keywords = ast.literal_eval(literals) | _named(tensors)
     output: torch.Tensor = run_attention(query, key, value, scale=scale, **keywords)
     return output
 
@@ -37,14 +73,58 @@ def _result_like(
     )
 
 
+@torch.library.custom_op("dynattn::attention_backward", mutates_args=())
+def backward_op(
+    gradient: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    tensors: list[torch.Tensor | None],
+    scale: float | None,
+    literals: str,
+) -> Gradients:
+    keywords = ast.literal_eval(literals) | _named(tensors)
+    return _run_backward(gradient, query, key, value, scale=scale, **keywords)
+
+
+@backward_op.register_fake
+def _gradients_like(gradient: torch.Tensor, *inputs: Any) -> Gradients:
+    dq, dk, dv = (x.new_empty(x.shape) for x in inputs[:3])
+    return dq, dk, dv
+
+
+def _save_for_op(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3], *inputs[3])
+    ctx.constants = inputs[4:]
+
+
+def _differentiate_op(ctx: Any, gradient: torch.Tensor) -> Any:
+    query, key, value, *tensors = ctx.saved_tensors
+    _refuse_missing_gradients([t is not None and t.requires_grad for t in tensors])
+    gradients = backward_op(gradient, query, key, value, tensors, *ctx.constants)
+    is_list = isinstance(ctx.needs_input_grad[3], list)  # torch looks inside only a full list
+    return *gradients, [None] * len(tensors) if is_list else None, None, None
+
+
+attention_op.register_autograd(_differentiate_op, setup_context=_save_for_op)
+
+
 class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, keywords: dict[str, Any], *inputs: torch.Tensor) -> Any:
-        return run_attention(*inputs[:3], **keywords)
+    """The eager path, which also takes the keywords that an operator's schema cannot."""
 
     @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        raise NotImplementedError("dynattn.attention has no backward pass")
+    def forward(context: Any, keywords: dict[str, Any], *inputs: torch.Tensor) -> Any:
+        context.save_for_backward(*inputs)
+        context.keywords = {k: v for k, v in keywords.items() if k not in ("stats", "rows_first")}
+        return run_attention(*inputs[:3], **keywords, **_named(inputs[3:]))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: torch.Tensor) -> Any:
+        _refuse_missing_gradients(context.needs_input_grad[4:])
+        query, key, value, *tensors = context.saved_tensors
+        keywords = context.keywords | _named(tensors)
+        return None, *_run_backward(gradient, query, key, value, **keywords), *[None] * len(tensors)
 
 
 def _compiled(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> torch.Tensor:
@@ -52,10 +132,7 @@ def _compiled(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> tor
         if keywords.pop(name, None) is not None:
             raise NotImplementedError(f"{name} cannot be used inside torch.compile")
     keywords.pop("rows_first", None)
-    tensors = [
-        keywords.pop(name) if isinstance(keywords.get(name), torch.Tensor) else None
-        for name in _TENSOR_KEYWORDS
-    ]
+    tensors = _take_tensors(keywords)
     scale = keywords.pop("scale")
     literals = "{" + ", ".join(f"{name!r}: {item!r}" for name, item in keywords.items()) + "}"
     output: torch.Tensor = attention_op(query, key, value, tensors, scale, literals)
@@ -77,5 +154,6 @@ def attention(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> Any
                 raise NotImplementedError(
                     "gradients are not supported on CUDA; use torch.no_grad()"
                 )
-            return _Differentiable.apply(keywords, *inputs)  # type: ignore[no-untyped-call,unused-ignore]
+            tensors = _take_tensors(keywords)
+            return _Differentiable.apply(keywords, *inputs[:3], *tensors)  # type: ignore[no-untyped-call,unused-ignore]
     return run_attention(query, key, value, **keywords)

@@ -57,6 +57,10 @@ TEST(every_allocation_can_fail) {
     dynattn_tensor output = output_for(&p);
     for (int32_t method = 0; dynattn_method_name(method); method++) {
         dynattn_options options = sparse_options(dynattn_method_name(method));
+        if (strcmp(options.method, "dsa") == 0) {
+            options.learned_q = &p.q;
+            options.learned_k = &p.k;
+        }
         dynattn_tensor expected = attend(&p, &options, NULL);
         budget b = {0};
         dynattn_hooks hooks = {sizeof hooks, &b, NULL, allocate, release};

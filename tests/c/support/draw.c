@@ -89,6 +89,13 @@ static void draw_predictor(dynattn_options *o) {
     o->tile_rows = one_in(2) ? 0 : PICK(1, 3, 8, 9, 16, 32, 50, 64, 256);
 }
 
+static const dynattn_tensor *draw_learned(const dynattn_tensor *like, int64_t rank) {
+    dynattn_tensor *t = guarded(sizeof *t);
+    *t = new_odd_tensor((int)random_below(3), like->shape[0], like->shape[1], like->shape[2], rank);
+    fill_normal(t, 1);
+    return t;
+}
+
 dynattn_options draw_options(const dynattn_problem *problem) {
     static const double thresholds[] = {2, 0.7, 0.2};
     int methods = 0;
@@ -105,6 +112,17 @@ dynattn_options draw_options(const dynattn_problem *problem) {
     if (is_tile) {
         o.never_dense = !one_in(4);
         o.threshold = one_in(2) ? NAN : (double)PICK(0, 1, 30, 1000) / 100;
+    }
+    if (strcmp(o.method, "dsa") == 0) {
+        int64_t rank = 1 + random_below(20);
+        o.learned_q = draw_learned(&problem->q, rank);
+        o.learned_k = draw_learned(&problem->k, rank);
+        o.tile_rows = PICK(0, 4, 8);
+        o.threshold = one_in(2) ? NAN : 0.02;
+    }
+    if (strcmp(o.method, "window") == 0) {
+        o.near_keys = PICK(1, 5, 70);
+        o.tile_rows = PICK(0, 4, 50);
     }
     if (is_xm && one_in(2)) {
         o.m = PICK(1, 5, 32, 64, 100, 200);
