@@ -14,7 +14,7 @@ static band_timing time_band(const context *run, int64_t rows, int64_t keys) {
 }
 
 typedef struct tile {
-    int64_t scores, queries;
+    int64_t queries;
     int64_t fullest, next_fullest; /* keys kept by one row */
 } tile;
 
@@ -24,7 +24,6 @@ static tile survey(const window *rows, int64_t first_row, int64_t end_row, int64
     for (int64_t row = first_row; row < end_row; row++) {
         const int32_t *keys;
         const int64_t kept = window_run(rows, row, first_key, end_key, &keys);
-        found.scores += kept;
         found.queries += kept > 0;
         found.next_fullest = max64(found.next_fullest, min64(kept, found.fullest));
         found.fullest = max64(found.fullest, kept);
@@ -32,14 +31,17 @@ static tile survey(const window *rows, int64_t first_row, int64_t end_row, int64
     return found;
 }
 
-/* SALO2's own patterns take one pass. Any other takes as many as its rows need, with the fullest
- * going to the global row. */
-static int64_t passes_for(const dynattn_sim_design *design, tile found) {
-    const int64_t places = design->array_rows * design->array_columns + design->global_columns;
-    return max64(max64(1, ceil_div(found.scores, places)),
-                 ceil_div(found.next_fullest, design->array_columns));
+static void add_passes(const context *run, plan *out, int64_t strip, int64_t passes) {
+    for (int64_t pass = 0; pass < passes; pass++) {
+        block next = {.prepare = 1, .cycles = 2 * run->work.head_size + 3};
+        read_strip(run, out, &next, strip);
+        plan_add(out, next);
+    }
 }
 
+/* A tile's fullest row goes to the global row, and the next fullest sets the number of passes: one,
+ * for SALO2's own patterns, as in its authors' model. But a whole row is more than the global PEs
+ * can take in a pass, so the window gets further passes if its scores outnumber its places. */
 static dynattn_status plan_window(const context *run, const window *rows, plan *out) {
     const dynattn_sim_design *design = run->design;
     for (int64_t key = 0; key < rows->keys; key += design->strip) {
@@ -49,16 +51,16 @@ static dynattn_status plan_window(const context *run, const window *rows, plan *
                 continue;
             }
             const tile found = survey(rows, row, end_row, key, key + design->strip);
-            count_scores(run, found.scores);
-            count_index_buffer(run, found.scores * index_bits(design->strip));
-            for (int64_t pass = passes_for(design, found); pass > 0; pass--) {
-                block next = {.prepare = 1, .cycles = 2 * run->work.head_size + 3};
-                read_strip(run, out, &next, key / design->strip);
-                count_row_visits(run, found.queries);
-                plan_add(out, next);
-            }
+            const int64_t passes = max64(1, ceil_div(found.next_fullest, design->array_columns));
+            add_passes(run, out, key / design->strip, passes);
+            count_row_visits(run, passes * found.queries);
         }
     }
+    const int64_t kept = rows->offsets[rows->rows];
+    const int64_t places = design->array_rows * design->array_columns + design->global_columns;
+    add_passes(run, out, (rows->keys - 1) / design->strip, ceil_div(kept, places) - out->count);
+    count_scores(run, kept);
+    count_index_buffer(run, kept * index_bits(design->strip));
     return DYNATTN_OK;
 }
 

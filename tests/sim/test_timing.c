@@ -174,6 +174,21 @@ static void salo2_agrees_with_its_authors(void **state) {
     }
 }
 
+static void salo2_takes_more_passes_only_when_it_must(void **state) {
+    (void)state;
+    dynattn_sim_design *design = free_design("salo2");
+    scene head = scene_create(1, 64, 128, 64);
+    keep_everywhere(&head, 0, 12);
+    keep(&head, 5, 0, 64); /* 820 scores for 776 PEs, beside an empty tile */
+    assert_int_equal(measure(design, &head, "blocks"), 2);
+    keep_everywhere(&head, 64, 76);
+    assert_int_equal(measure(design, &head, "blocks"), 3);
+    keep(&head, 6, 0, 25); /* a second long row */
+    assert_int_equal(measure(design, &head, "blocks"), 3 + 1);
+    scene_destroy(&head);
+    dynattn_sim_design_destroy(design);
+}
+
 /* Their example: density 0.15 at a utilisation of 0.6, which is 9.6 keys of every 64. */
 static void sanger_agrees_with_its_authors(void **state) {
     (void)state;
@@ -217,6 +232,7 @@ int main(void) {
         cmocka_unit_test(a_coupled_array_does_one_thing_at_a_time),
         cmocka_unit_test(dense_agrees_with_scale_sim),
         cmocka_unit_test(salo2_agrees_with_its_authors),
+        cmocka_unit_test(salo2_takes_more_passes_only_when_it_must),
         cmocka_unit_test(sanger_agrees_with_its_authors),
         cmocka_unit_test(dynax_agrees_with_the_closed_form),
     };
