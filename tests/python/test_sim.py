@@ -1,0 +1,145 @@
+"""The simulator's Python interface. tests/sim checks its cycles and arithmetic."""
+
+import ctypes
+import io
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import dynattn
+from dynattn import sim
+from dynattn.sim import _native
+
+ROOT = Path(__file__).parents[2]
+GOLDEN = ROOT.parent / "shared" / "golden"
+
+
+def activations(heads=4, kv_heads=2, rows=70, keys=100, causal=False):
+    random = np.random.default_rng(0)
+    q = random.normal(size=(2, heads, rows, 64)).astype("f4")
+    k, v = random.normal(size=(2, 2, kv_heads, keys, 64)).astype("f4")
+    return sim.Activations(2 * q, k, v, causal=causal)
+
+
+def test_structs_are_as_large_as_in_c(tmp_path):
+    structs = [_native.Workload, _native.Span, _native.Event, _native.Head]
+    checks = [
+        f'_Static_assert(sizeof(dynattn_sim_{s.__name__.lower()}) == {ctypes.sizeof(s)}, "");'
+        for s in structs
+    ]
+    (source := tmp_path / "sizes.c").write_text("\n".join(["#include <dynattn/sim.h>", *checks]))
+    subprocess.run([shutil.which("cc"), "-fsyntax-only", f"-I{ROOT}/include", source], check=True)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("preset", sim.presets())
+def test_every_preset_runs_on_its_own_pattern(preset, causal):
+    design, layer = sim.Design.load(preset), activations(causal=causal)
+    result = sim.simulate(design, [layer], accuracy=True)
+    visible = np.tri(70, 100, 30 if causal else 100, dtype=bool)
+    assert result["kept"] == (layer.pattern_for(design).to_mask() & visible).sum() > 0
+    assert result["visible"] == 8 * visible.sum()
+    assert result["cycles"] >= max(result["bounds"].values())
+    assert 0 < result["utilization"] < 1
+    assert result["energy_uj"] == pytest.approx(sum(result["energy_by_unit_uj"].values()))
+    errors = result["output_error"]
+    assert (errors["against_dense"] < 1e-5) == (preset == "dense")
+    if design.kind in ("dynax", "nm"):
+        assert 0 < errors["against_same_pattern"] < 2e-3
+
+
+@pytest.mark.skipif(not GOLDEN.is_dir(), reason="the reference activations are absent")
+@pytest.mark.parametrize("name", ["bidirectional", "causal"])
+@pytest.mark.parametrize("preset", ["dynax-s", "dynax-l"])
+def test_the_chip_agrees_with_the_library_on_real_heads(name, preset):
+    tensors, design = load_file(GOLDEN / f"{name}.safetensors"), sim.Design.load(preset)
+    rule = {key: design.parameters[key] for key in ("m", "n", "query_pruning")}
+    rule |= {"bits": design.parameters["predict_bits"], "thresholds": (1.0, 0.1)}
+    for head in range(3):
+        q, k, v = (tensors[part][:, head : head + 1] for part in "qkv")
+        layer = sim.Activations(q, k, v, causal=name == "causal")
+        chip = layer.pattern_for(design).to_mask()
+        library = dynattn.select(
+            q, k, is_causal=layer.causal, method="xm", predictor="quantized", **rule
+        ).to_mask()
+        assert (chip != library).sum() < 0.01 * library.sum()
+        result = sim.simulate(design, [layer], accuracy=True)
+        assert result["output_error"]["against_same_pattern"] < 1e-3
+
+
+def test_layers_add_up_but_hardware_does_not():
+    design, layer = sim.Design.load("dynax-s"), activations()
+    one, two = sim.simulate(design, [layer]), sim.simulate(design, [layer, layer])
+    assert (two["cycles"], two["energy_uj"]) == pytest.approx(
+        (2 * one["cycles"], 2 * one["energy_uj"])
+    )
+    for key in ("multipliers", "predictor_bits", "utilization", "density"):
+        assert two[key] == one[key]
+
+
+def test_a_changed_rule_selects_again():
+    design, layer = sim.Design.load("dynax-s"), activations()
+    kept = [
+        sim.simulate(point, [layer])["kept"]
+        for point in sim.sweep(design, {"threshold_high": [0.5, 2], "arrays": [1, 2]})
+    ]
+    assert kept[0] == kept[1] > kept[2] == kept[3]
+
+
+def test_energy_is_events_times_the_table():
+    table = sim.EnergyTable.load()
+    assert table.picojoules("multiply", 64) == pytest.approx(0.2)
+    assert table.picojoules("multiply", 256) == pytest.approx((0.2 * 3.1) ** 0.5)
+    assert table.picojoules("sram", 2048) * 64 == pytest.approx(5)
+    assert table.picojoules("sram", 2**20) * 64 == pytest.approx(100)
+    flat = sim.EnergyTable("test", 64, {"multiply": {1: 1}, "add": {1: 10}, "sram": {1: 1}})
+    layer = sim.Mask.from_array(np.eye(4, 8), head_size=8)
+    picojoules = sim.simulate(sim.Design.load("dynax-tiny"), [layer], energy=flat)
+    assert picojoules["energy_by_unit_uj"]["dram"] * 1e6 == pytest.approx(24 * 8 * 16)
+    assert picojoules["energy_by_unit_uj"]["execute"] * 1e6 == pytest.approx(4 * (16 + 1) * 11)
+
+
+def test_the_front_keeps_what_nothing_beats():
+    points = [(3, 1), (1, 5), (2, 5), (2, 2), (4, 1), (1, 6)]
+    best = sim.front({"latency_us": x, "energy_uj": y} for x, y in points)
+    assert [(r["latency_us"], r["energy_uj"]) for r in best] == [(1, 5), (2, 2), (3, 1)]
+
+
+def test_a_timeline_holds_every_block_without_overlap():
+    file = io.StringIO()
+    design = sim.Design.load("dynax-s").replace(clock_mhz=700)
+    with sim.Timeline(file) as timeline:
+        result = sim.simulate(design, [activations()] * 2, timeline=timeline)
+    events = json.loads(file.getvalue())["traceEvents"]
+    threads = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    free_at, blocks = dict.fromkeys(threads, 0), []
+    for event in (event for event in events if event["ph"] == "X"):
+        assert round(event["ts"] * 1000) >= free_at[event["tid"]]
+        free_at[event["tid"]] = round(event["ts"] * 1000) + round(event["dur"] * 1000)
+        blocks += [event["args"]["cycles"]] if threads[event["tid"]].startswith("array") else []
+    assert (len(blocks), sum(blocks)) == (result["blocks"], result["busy"])
+    assert 0.9 < max(free_at.values()) / 1000 / result["latency_us"] <= 1
+
+
+def test_a_failed_timeline_fails_the_run():
+    class Full(io.StringIO):
+        def write(self, text):
+            if '"X"' in text:
+                raise OSError("disk full")
+            return super().write(text)
+
+    with pytest.raises(OSError, match="disk full"), sim.Timeline(Full()) as timeline:
+        sim.simulate(sim.Design.load("dynax-s"), [activations()], timeline=timeline)
+
+
+def test_bad_activations_are_refused():
+    with pytest.raises(ValueError, match="Hkv dividing H"):
+        activations(heads=3)
+    good = activations()
+    with pytest.raises(ValueError, match="finite"):
+        sim.Activations(good.q, good.k, good.v * np.nan)
