@@ -193,7 +193,8 @@ static float find_gap(const selection *s) {
     const dyn_settings *settings = &s->worker->call->settings;
     float threshold = settings->threshold * dyn_head_factor(settings, s->tile->head);
     float visible = (float)dyn_max(s->reach.end - s->reach.begin, 1);
-    return logf(threshold * sqrtf((float)s->tile->rows / DYN_PANEL / visible));
+    float company = sqrtf((float)s->tile->rows / DYN_PANEL);
+    return logf(threshold * sqrtf(company / visible));
 }
 
 static void run_tile(dyn_worker *worker, const dyn_unit *tile) {

@@ -1,0 +1,186 @@
+"""The adapter, on small random models, against eager attention."""
+
+import copy
+
+import pytest
+import torch
+import transformers as hf
+
+import dynattn
+import dynattn.hf
+
+KEEP_ALL = {"threshold": 0, "never_dense": True}
+SMALL = {
+    "vocab_size": 100,
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 2048,
+    "initializer_range": 0.3,
+    "pad_token_id": 0,
+}
+DECODER = SMALL | {"num_key_value_heads": 2, "head_dim": 8, "eos_token_id": None}
+DECODERS = {
+    "llama": lambda: hf.LlamaConfig(**DECODER),
+    "window": lambda: hf.MistralConfig(**DECODER, sliding_window=20),
+    "softcap": lambda: hf.Gemma2Config(**DECODER, sliding_window=20, attn_logit_softcapping=0.3),
+    "sinks": lambda: hf.GptOssConfig(**DECODER, sliding_window=20, num_local_experts=4),
+}
+ENCODERS = {
+    "bert": lambda: hf.BertConfig(**SMALL),
+    "modernbert": lambda: hf.ModernBertConfig(**SMALL, local_attention=16),
+}
+
+
+def build(config, auto=hf.AutoModelForCausalLM, implementation="eager"):
+    torch.manual_seed(0)
+    return auto.from_config(config, attn_implementation=implementation).eval()
+
+
+def batch(padding, length=150):
+    ids = torch.randint(1, 100, (3, length), generator=torch.Generator().manual_seed(0))
+    mask = torch.ones_like(ids)
+    for item, gap in enumerate(
+        {
+            "left": [slice(0, 9), slice(0, 70)],
+            "right": [slice(-9, None), slice(-70, None)],
+            "holes": [slice(5, 9)],
+            "none": [],
+        }[padding]
+    ):
+        mask[item, gap] = 0
+    return {"input_ids": ids, "attention_mask": mask}
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.mark.parametrize("padding", ["none", "left", "right", "holes"])
+@pytest.mark.parametrize("name", [*DECODERS, *ENCODERS])
+def test_equals_eager_at_full_density(name, padding):
+    model = build((DECODERS | ENCODERS)[name](), hf.AutoModel)
+    inputs = batch(padding)
+    expected = model(**inputs).last_hidden_state
+    switch = dynattn.enable(model, **KEEP_ALL)
+    output = model(**inputs).last_hidden_state
+    # Eager attention gives a row that sees no key the mean of all values; ours gives zeros.
+    everywhere = name == "bert" or (name == "llama" and padding != "left")
+    compared = inputs["attention_mask"].bool() | everywhere
+    torch.testing.assert_close(output[compared], expected[compared], atol=3e-4, rtol=0)
+    assert switch.stats.paths["sparse"] == len(switch.layers) == 2
+
+
+@pytest.mark.parametrize("name", ["llama", "window"])
+@pytest.mark.parametrize(
+    "keywords", [{}, {"num_beams": 3}, {"cache_implementation": "static"}, {"use_cache": False}]
+)
+def test_generate_equals_eager_at_full_density(name, keywords):
+    model = build(DECODERS[name]())
+    keywords = keywords | batch("left", 90) | {"max_new_tokens": 6}
+    expected = model.generate(**keywords)
+    dynattn.enable(model, **KEEP_ALL)
+    assert torch.equal(model.generate(**keywords), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "xm", "predictor": "exact"}])
+def test_generates_from_a_five_token_prompt(options):
+    model = build(DECODERS["llama"]())
+    prompt = torch.tensor([[5, 6, 7, 8, 9]])
+    expected = model.generate(prompt, max_new_tokens=3)
+    dynattn.enable(model, **options)
+    assert torch.equal(model.generate(prompt, max_new_tokens=3), expected)
+
+
+def test_packed_sequences_stay_apart():
+    model = build(DECODERS["llama"]())
+    inputs = {"input_ids": batch("none")["input_ids"], "use_cache": False}
+    inputs["position_ids"] = (torch.arange(150) % 50)[None]
+    expected = model(**inputs).logits
+    dynattn.enable(model, **KEEP_ALL)
+    torch.testing.assert_close(model(**inputs).logits, expected, atol=3e-4, rtol=0)
+
+
+def test_a_padded_item_selects_as_it_would_alone():
+    model = build(DECODERS["llama"]())
+    inputs = batch("left", 700)
+    inputs["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
+    switch = dynattn.enable(model, threshold=1)
+    alone = model(inputs["input_ids"][1:2, 70:]).logits
+    assert switch.stats.density < 0.9
+    difference = (model(**inputs).logits[1:2, 70:] - alone).abs().amax(-1)
+    assert (difference < 1e-3).float().mean() > 0.9  # rounding may tip a near tie
+
+
+def test_common_masks_are_never_built(monkeypatch):
+    model = build(DECODERS["softcap"]())
+    monkeypatch.setattr(hf.masking_utils, "sdpa_mask", lambda *_, **__: pytest.fail("built"))
+    switch = dynattn.enable(model)
+    model.generate(**batch("left"), max_new_tokens=2)
+    assert switch.stats.paths.total() == 4
+
+
+@pytest.mark.parametrize("change", ["reorder", "crop", "select", "copy"])
+def test_the_low_bit_cache_follows_the_models(change):
+    model = build(DECODERS["llama"]())
+    ids = batch("none", 1100)["input_ids"]
+    switch = dynattn.enable(model, threshold=1)
+    cache = model(ids).past_key_values
+    if change == "reorder":
+        cache.reorder_cache(torch.tensor([2, 0, 0]))
+    elif change == "crop":
+        cache.crop(-400)
+        model(ids[:, :400], cache=cache)
+    elif change == "select":
+        cache.batch_select_indices(torch.tensor([1, 2, 0]))
+    else:
+        cache = copy.deepcopy(cache)
+    fresh = hf.DynamicCache([(layer.keys.clone(), layer.values.clone()) for layer in cache.layers])
+    for step in range(2):  # a cache with no low-bit keys runs its first step dense
+        if step == 1:
+            cache.crop(-1)
+            fresh.crop(-1)
+        switch.layers.clear()
+        expected, output = (model(ids[:, :1], cache=c).logits for c in (fresh, cache))
+    assert switch.stats.paths == {"sparse": 4}
+    assert torch.equal(output, expected)
+
+
+def test_loading_by_name_and_switching_back():
+    inputs = batch("left")
+    model = build(DECODERS["llama"](), implementation="sdpa")
+    expected = model(**inputs).logits
+    dynattn.enable(model)
+    switch = dynattn.enable(model, method="xm")
+    assert not torch.allclose(model(**inputs).logits, expected, atol=1e-3)
+    dynattn.disable(model)
+    assert torch.equal(model(**inputs).logits, expected)
+    assert switch.stats.paths == {"sparse": 2}
+
+    loaded = build(DECODERS["llama"](), implementation="dynattn")
+    torch.testing.assert_close(loaded(**inputs).logits, expected, atol=3e-4, rtol=0)
+    dynattn.disable(loaded)
+    assert loaded.config._attn_implementation == "sdpa"
+
+
+def test_bad_options_leave_the_model_as_it_was():
+    model = build(DECODERS["llama"]())
+    with pytest.raises(ValueError, match="threshold"):
+        dynattn.enable(model, threshold=-1)
+    with pytest.raises(TypeError, match="is_causal"):
+        dynattn.enable(model, is_causal=True)
+    assert model.config._attn_implementation == "eager"
+    with pytest.raises(TypeError, match="Transformers model"):
+        dynattn.enable(torch.nn.Linear(1, 1))
+
+
+def test_dropout_and_attention_weights_are_refused():
+    model = build(hf.LlamaConfig(**DECODER, attention_dropout=0.1))
+    dynattn.enable(model)
+    with pytest.raises(NotImplementedError, match="output_attentions"):
+        model(**batch("none"), output_attentions=True)
+    with pytest.raises(NotImplementedError, match="dropout"):
+        model.train()(**batch("none"))
