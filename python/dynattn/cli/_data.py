@@ -21,16 +21,6 @@ TaskName = Annotated[
         show_default="what the model suits",
     ),
 ]
-Count = Annotated[
-    int | None,
-    typer.Option(
-        "--windows",
-        "--examples",
-        min=1,
-        help="Windows or examples to score.",
-        show_default="1 window, 5 for passkey; every example",
-    ),
-]
 Skip = Annotated[int, typer.Option(min=0, help="Windows or examples to pass over first.")]
 Columns = Annotated[
     str | None,
@@ -38,6 +28,12 @@ Columns = Annotated[
         metavar="TEXT[,TEXT],LABEL", help="A table's columns.", show_default="the usual names"
     ),
 ]
+
+
+def count_option(default: str) -> Any:
+    return typer.Option(
+        "--windows", "--examples", min=1, help="Windows or examples to use.", show_default=default
+    )
 
 
 def column_names(columns: str | None) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from ._common import (
     method_options,
     showing_progress,
 )
-from ._data import Columns, Count, Data, Skip, TaskName, column_names, describe_data
+from ._data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
 
 _LABELS = {
     "f1": "F1",
@@ -61,11 +61,12 @@ def command(
     model: Model = DEFAULT_MODEL,
     text: Data = None,
     length: Length = None,
-    windows: Count = None,
+    windows: Annotated[int | None, count_option("1 window, 5 for passkey; every example")] = None,
     skip: Skip = 0,
     task: TaskName = None,
     columns: Columns = None,
     profile: Annotated[Path | None, typer.Option(help="A profile from dynattn tune.")] = None,
+    predictors: Annotated[Path | None, typer.Option(help="A file from dynattn train.")] = None,
     method: Method = None,
     threshold: Threshold = None,
     settings: Settings = None,
@@ -75,13 +76,17 @@ def command(
     """Run a model dense and sparse, and report the quality lost and the time saved."""
     options = method_options(method, threshold, settings)
     options |= {"profile": str(profile)} if profile else {}
+    if predictors:
+        options = {"method": "dsa"} | options | {"predictors": str(predictors)}
     with showing_progress("Running dense and sparse") as progress:
-        from ..tasks.evaluate import evaluate
+        from ..tasks.evaluate import check_settings, evaluate, load_task
         from ..tasks.task import Source
 
+        check_settings([options])
         source = Source(text, length, windows, skip, column_names(columns))
-        shared, (result,) = evaluate(model, task, source, dtype.torch_name, [options], progress)
-    report = shared | result
+        work, heading = load_task(model, task, source)
+        machine, (result,) = evaluate(model, work, dtype.torch_name, [options], progress)
+    report = heading | result | machine
     if as_json:
         print(json.dumps(report, indent=2))
     else:

@@ -23,7 +23,7 @@ from ._common import (
     method_options,
     showing_progress,
 )
-from ._data import Columns, Data, Skip, TaskName, column_names, describe_data
+from ._data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
 
 _USUAL_TOKENS, _USUAL_EXAMPLES = 8192, 256
 
@@ -59,14 +59,7 @@ def command(
     trials: Annotated[int, typer.Option(min=1, help="The most runs of the whole task.")] = 6,
     length: Length = None,
     windows: Annotated[
-        int | None,
-        typer.Option(
-            "--windows",
-            "--examples",
-            min=1,
-            help="Windows or examples to tune on.",
-            show_default=f"{_USUAL_TOKENS} tokens, or {_USUAL_EXAMPLES} examples",
-        ),
+        int | None, count_option(f"{_USUAL_TOKENS} tokens, {_USUAL_EXAMPLES} examples")
     ] = None,
     skip: Skip = 0,
     task: TaskName = None,
@@ -91,8 +84,8 @@ def command(
         from ..tuning.search import Limits, starting_options, tune
 
         options = starting_options(options)
-        source = Source(text, length, windows, skip, column_names(columns))
-        source = replace(source, usual_tokens=_USUAL_TOKENS, usual_examples=_USUAL_EXAMPLES)
+        usual = {"usual_tokens": _USUAL_TOKENS, "usual_examples": _USUAL_EXAMPLES}
+        source = Source(text, length, windows, skip, column_names(columns), **usual)
         work, heading = load_task(model, task, source)
         loaded = load_model(model, work.auto_class, dtype.torch_name)
         profile = tune(model, loaded, work, options, Limits(loss, minutes, trials), progress)

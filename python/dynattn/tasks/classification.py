@@ -122,7 +122,8 @@ class ImageClassification(Classification):
         with loading(model_name):
             processor = transformers.AutoImageProcessor.from_pretrained(model_name)
         pixels = [processor(_read_image(p), return_tensors="pt")["pixel_values"] for p in paths]
-        self.length = max(max(image.shape[2:]) for image in pixels)
+        patch = torch.tensor(getattr(config, "patch_size", 1)).expand(2).prod()
+        self.length = max(image[0, 0].numel() for image in pixels) // int(patch)
         self._take(list(zip(pixels, labels, strict=True)))
 
     def run(self, model: Any, sample: Any) -> torch.Tensor:

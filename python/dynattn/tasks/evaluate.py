@@ -53,21 +53,16 @@ def load_task(model_name: str, name: str | None, source: Source) -> tuple[Task, 
     return task, heading | {"windows": len(task.samples), "unit": task.unit, "metric": task.metric}
 
 
-def evaluate(
-    model_name: str,
-    task_name: str | None,
-    source: Source,
-    dtype: str,
-    settings: list[dict[str, Any]],
-    progress: Progress,
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """What all settings share, and a result for each.
-
-    Checks the cheap things first, so that a mistake is reported before the weights load.
-    """
+def check_settings(settings: list[dict[str, Any]]) -> None:
+    """Reports a mistake in any options of `enable` before the weights load."""
     for options in settings:
         check_options(take_profile(options)[0])
-    task, heading = load_task(model_name, task_name, source)
+
+
+def evaluate(
+    model_name: str, task: Task, dtype: str, settings: list[dict[str, Any]], progress: Progress
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """What the task ran on, and a result for each setting."""
     model = load_model(model_name, task.auto_class, dtype)
     dense, sides = compare(model, task, settings, progress)
-    return heading | report_machine(model, sides[0]), [report_pair(task, dense, x) for x in sides]
+    return report_machine(model, sides[0]), [report_pair(task, dense, side) for side in sides]

@@ -24,6 +24,7 @@ class TextTask(Task):
         text = load_text(source.path)
         self.tokenizer = load_tokenizer(model_name)
         self.length = choose_length(config, self.tokenizer, source.length)
+        self.length = source.length or min(self.length, source.usual_length)
         count = source.skip + (source.count or self.default_windows)
         most = count if source.count else source.skip + source.usual_tokens // self.length
         self.windows = token_windows(self.tokenizer, text, self.length, count, most)[source.skip :]

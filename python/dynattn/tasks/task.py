@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from .models import LONGEST_DEFAULT
+
 Item = TypeVar("Item")
 Pair = tuple[float, float]  # dense and sparse
 Tally = dict[str, Pair]  # sums by name, with their denominator under "count"
@@ -28,6 +30,7 @@ class Source:
     usual_tokens: int = (
         0  # without a count: as many windows as hold this much, if the text has them
     )
+    usual_length: int = LONGEST_DEFAULT  # without a length: the most tokens in a window
     usual_examples: int | None = None  # without a count: at most this many examples
 
     def need_path(self, what: str) -> Path:

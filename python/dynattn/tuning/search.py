@@ -18,7 +18,7 @@ from .sensitivity import measure_sensitivity
 _AIM, _CLOSE_ENOUGH = 0.93, 0.85  # shares of the loss allowed
 _LONGEST_STEP = 8.0  # the most that one trial's allowance of error differs from the last's
 _MEASURING_STEPS = 3  # for the progress bar, in trials
-_LEVEL_RATIO = 2.0
+_TOP_WEIGHT, _LEVEL_RATIO = 64, 3
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _OutOfTimeError(Exception):
 
 
 def starting_options(options: dict[str, Any]) -> dict[str, Any]:
-    """For `xm`, frees N and the levels unless they are given: X halves from M down to 1."""
+    """Unless told otherwise, `xm` prunes no query element, and X halves from M down to 1."""
     if "head_factors" in options:
         raise ValueError("head_factors is what tune searches for, so it cannot be set")
     options = {"method": methods()[0]} | options
@@ -54,11 +54,15 @@ def starting_options(options: dict[str, Any]) -> dict[str, Any]:
         check_options(options | {"head_factors": [1.0]})
     except ValueError:
         raise ValueError(f"method {options['method']} has no threshold to tune") from None
-    if options["method"] != "xm" or {"n", "levels", "thresholds"} & set(options):
+    if options["method"] != "xm":
+        return options
+    if not {"predictor", "bits", "query_pruning"} & set(options):
+        options |= {"bits": 6, "query_pruning": 1}
+    if {"n", "levels", "thresholds"} & set(options):
         return options
     m = options.get("m", 64)
     levels = [m >> step for step in range(min(m.bit_length(), 8))]
-    thresholds = [round(16 / _LEVEL_RATIO**step, 4) for step in range(len(levels))]
+    thresholds = [round(_TOP_WEIGHT / _LEVEL_RATIO**step, 4) for step in range(len(levels))]
     return options | {"levels": levels, "thresholds": thresholds}
 
 
