@@ -20,11 +20,11 @@ RTL_SOURCES := rtl/src/dynax_pkg.sv $(filter-out %_pkg.sv,$(wildcard rtl/src/*.s
 RTL_BENCH := $(wildcard rtl/bench/*.sv rtl/bench/*.cpp)
 
 # Loops stay loops and wide buses stay calls, or the larger sizes take very long to compile.
-VERILATOR_FLAGS := -Wall --assert --x-assign unique --trace-fst --trace-depth 3 \
-	--trace-max-width 2048 --unroll-count 64 --unroll-stmts 200 --expand-limit 2 \
-	-fno-dfg -fno-assemble --output-split 200000 --output-split-cfuncs 2000
+VERILATOR_FLAGS := -Wall --assert --trace-fst --trace-depth 3 \
+	--trace-max-width 2048 --unroll-count 64 --unroll-stmts 400 --expand-limit 2 \
+	-fno-dfg -fno-assemble --output-split 200000 --output-split-cfuncs 2000 rtl/bench/shared_code.vlt
 
-$(RTL_BUILD)/%/bench: $(RTL_SOURCES) $(RTL_BENCH) $(wildcard rtl/bench/*.hpp) rtl/rules.mk \
+$(RTL_BUILD)/%/bench: $(RTL_SOURCES) $(RTL_BENCH) $(wildcard rtl/bench/*.hpp rtl/bench/*.vlt) rtl/rules.mk \
 		include/dynattn/sim.h | c-build
 	mkdir -p $(@D)
 	verilator --cc --exe $(VERILATOR_FLAGS) --top-module dynax_bench --Mdir $(@D) -o bench \

@@ -21,7 +21,7 @@ from typing import Any
 SOURCES = {path.stem: path for path in sorted((Path(__file__).parent / "src").glob("*.sv"))}
 
 # Small enough to synthesise inside their parents, where constant inputs simplify them.
-INLINED = {"dynax_pkg", "dynax_saturate", "dynax_add"}
+INLINED = {"dynax_pkg", "dynax_saturate", "dynax_add", "dynax_distance"}
 
 # A module that is not named here counts toward its parent's unit.
 UNITS = {
@@ -43,12 +43,13 @@ UNITS = {
 }
 KINDS = ("gates", "flip-flops", "memory bits")
 
+# ABC only maps: its default script would trade the parallel-prefix adders for ripple carry.
 SCRIPT = """
 read_slang -j1 -DSYNTHESIS --unroll-limit 100000 --top {name} {options}
 synth -top {name} -nofsm -noshare -run coarse:fine
 check -assert
 select -assert-none t:$*latch* t:$sr
-memory_map -rom-only; opt -fast -full; techmap; opt -fast; abc -script +strash;dc2;map
+memory_map -rom-only; opt -fast -full; techmap; opt -fast; abc -script +strash;&get,-n;&nf;&put
 opt_clean -purge
 write_json netlist.json
 """

@@ -11,6 +11,8 @@ class VerilatedContext;
 class VerilatedFstC;
 class Vdynax_bench;
 
+constexpr int MAX_ROWS = 32768; // dynax_pkg::MaxRows
+
 // The chance in each cycle that a source holds its next row back, or the sink is not ready.
 struct Stalls {
     double q = 0, k = 0, v = 0, out = 0;

@@ -19,10 +19,10 @@ Head read_head(const Model &model, int max_keys, char **arguments) {
     shape.keys = std::stoi(arguments[1]);
     shape.head_size = std::stoi(arguments[2]);
     shape.causal = std::stoi(arguments[3]);
-    if (std::min<int64_t>({shape.rows, shape.keys, shape.head_size}) < 1 || shape.rows > 32768 ||
+    if (std::min<int64_t>({shape.rows, shape.keys, shape.head_size}) < 1 || shape.rows > MAX_ROWS ||
         shape.keys > max_keys || shape.head_size > model.largest_head_size()) {
-        throw std::runtime_error(DYNAX_PRESET " takes up to 32768 rows and " +
-                                 std::to_string(max_keys) + " keys, of size up to " +
+        throw std::runtime_error(DYNAX_PRESET " takes up to " + std::to_string(MAX_ROWS) +
+                                 " rows and " + std::to_string(max_keys) + " keys, of size up to " +
                                  std::to_string(model.largest_head_size()));
     }
     std::vector<float> values((shape.rows + 2 * shape.keys) * shape.head_size);

@@ -35,9 +35,13 @@ class Dice {
                        between(0, highest) >> between(0, bits)});
     }
 
-    float bell() {
-        return static_cast<float>(between(-999, 999) + between(-999, 999) + between(-999, 999)) /
-               1000;
+    // Q, K and V, roughly normal.
+    std::vector<float> activations(const dynattn_sim_head &shape) {
+        std::vector<float> values((shape.rows + 2 * shape.keys) * shape.head_size);
+        for (float &value : values) {
+            value = (between(-999, 999) + between(-999, 999) + between(-999, 999)) / 1000.F;
+        }
+        return values;
     }
 
   private:
@@ -54,9 +58,8 @@ Head ordinary_head(const Model &model, int max_keys, Dice &dice) {
     if (shape.rows <= max_keys && dice.between(0, 3) == 0) {
         shape.keys = shape.rows;
     }
-    std::vector<float> values((shape.rows + 2 * shape.keys) * shape.head_size);
-    std::generate(values.begin(), values.end(), [&] { return dice.bell(); });
-    return model.quantize(shape, values, dice.one_of({0.05, 1., 3., 30.}) / sqrt(shape.head_size));
+    const double scale = dice.one_of({0.05, 1., 3., 30.}) / std::sqrt(shape.head_size);
+    return model.quantize(shape, dice.activations(shape), scale);
 }
 
 // Ties everywhere, and the widest products and sums.
@@ -93,6 +96,23 @@ Head random_head(const Model &model, int max_keys, Dice &dice) {
     return head;
 }
 
+// Every kept weight is the largest there is, and every value the most negative.
+Head fullest_sums(int max_keys) {
+    Head head{{}, {255}, std::vector<int16_t>(max_keys, 1), std::vector<int16_t>(max_keys, -32768)};
+    head.registers.rows = head.registers.head_size = 1;
+    head.registers.keys = max_keys;
+    return head;
+}
+
+// Takes every counter to its end.
+Head most_rows(const Model &model, Dice &dice) {
+    dynattn_sim_head shape{};
+    shape.rows = MAX_ROWS;
+    shape.keys = 3;
+    shape.head_size = 1;
+    return model.quantize(shape, dice.activations(shape), 1);
+}
+
 Stalls random_stalls(Dice &dice) {
     const auto rate = [&] { return dice.one_of({0., 0.3, 0.7, 0.95}); };
     return {rate(), rate(), rate(), rate()};
@@ -113,8 +133,8 @@ void compare(const Model &model, Bench &bench, const Head &head, Dice &dice) {
 
 void refuses_what_does_not_fit(const Model &model, Bench &bench) {
     const int size = model.largest_head_size(), keys = bench.max_keys();
-    const int misfits[][3] = {{0, 1, 1},        {32769, 1, 1}, {1, 0, 1},
-                              {1, keys + 1, 1}, {1, 1, 0},     {1, 1, size + 1}};
+    const int misfits[][3] = {{0, 1, 1}, {MAX_ROWS + 1, 1, 1}, {1, 0, 1}, {1, keys + 1, 1},
+                              {1, 1, 0}, {1, 1, size + 1}};
     for (const auto &misfit : misfits) {
         dynattn_sim_head shape{};
         shape.rows = misfit[0];
@@ -131,6 +151,12 @@ void refuses_what_does_not_fit(const Model &model, Bench &bench) {
 int run_tests(const Model &model, int heads) {
     Bench bench(1);
     refuses_what_does_not_fit(model, bench);
+    Dice first_dice(0);
+    compare(model, bench, fullest_sums(bench.max_keys()), first_dice);
+    if (model.get("window_rows") <= 8) { // the larger sizes would take many minutes
+        const Head head = most_rows(model, first_dice);
+        require_same_results(head, bench.run(head, {}), model.run(head));
+    }
     for (int seed = 1; seed <= heads; seed++) {
         Dice dice(seed);
         const Head head = random_head(model, bench.max_keys(), dice);
@@ -144,6 +170,6 @@ int run_tests(const Model &model, int heads) {
             return 1;
         }
     }
-    std::printf("%d heads match the simulator bit for bit, and cycle for cycle\n", heads);
+    std::printf("%d random heads match the simulator bit for bit, and cycle for cycle\n", heads);
     return 0;
 }

@@ -15,19 +15,19 @@ module dynax_array
 ) (
     input  logic                            clk_i,
     input  logic                            rst_ni,
-    input  logic [          ColumnBits-1:0] last_column_i,
-    input  logic [           ShiftBits-1:0] score_shift_i,
+    input  logic [ColumnBits-1:0]           last_column_i,
+    input  logic [ShiftBits-1:0]            score_shift_i,
     output logic                            idle_o,
     input  logic                            start_i,
-    input  logic [  Rows-1:0][SlotBits-1:0] slots_i,
-    output logic                            weighing_o,       // values are wanted next
-    output logic                            ending_o,         // the block's last cycle
-    output logic [          ColumnBits-1:0] column_o,
-    input  logic [ WindowRows*DataBits-1:0] queries_i,
-    input  logic [          M*DataBits-1:0] strip_i,
-    output logic                            denominators_o,   // what results_o holds
+    input  logic [Rows-1:0][SlotBits-1:0]   slots_i,
+    output logic                            weighing_o,      // values are wanted next
+    output logic                            ending_o,        // the block's last cycle
+    output logic [ColumnBits-1:0]           column_o,
+    input  logic [WindowRows*DataBits-1:0]  queries_i,
+    input  logic [M*DataBits-1:0]           strip_i,
+    output logic                            denominators_o,  // what results_o holds
     output logic                            numerators_o,
-    output logic [          ColumnBits-1:0] result_column_o,
+    output logic [ColumnBits-1:0]           result_column_o,
     output logic [Rows-1:0][ResultBits-1:0] results_o
 );
   logic scoring_q, summing_q, last;

@@ -3,8 +3,8 @@ module dynax_compact #(
     parameter int N = 4,
     parameter int M = 8
 ) (
-    input  logic [               M-1:0] mask_i,
-    output logic [               N-1:0] used_o,  // which places of the list hold a key
+    input  logic [M-1:0]                mask_i,
+    output logic [N-1:0]                used_o,  // which places of the list hold a key
     output logic [N-1:0][$clog2(M)-1:0] keys_o
 );
   localparam int KeyBits = $clog2(M);

@@ -9,10 +9,10 @@ module dynax_dispatcher
     input  logic                   clk_i,
     input  logic                   rst_ni,
     input  count_t                 head_keys_i,
-    input  count_t                 keys_i,          // how many are in
+    input  count_t                 keys_i,       // how many are in
     input  count_t                 values_i,
-    input  count_t                 scheduled_i,     // windows
-    input  count_t                 divided_i,       // windows, with one that ends in this cycle
+    input  count_t                 scheduled_i,  // windows
+    input  count_t                 divided_i,    // windows, with one that ends in this cycle
     // A block joins the queue.
     input  logic                   queued_i,
     input  bank_t                  queued_bank_i,
@@ -22,12 +22,12 @@ module dynax_dispatcher
     input  count_t                 window_i,
     input  count_t                 strip_i,
     // The arrays.
-    input  logic [     Arrays-1:0] idle_i,
-    output logic [     Arrays-1:0] start_o,
-    input  logic [     Arrays-1:0] ending_i,
+    input  logic [Arrays-1:0]      idle_i,
+    output logic [Arrays-1:0]      start_o,
+    input  logic [Arrays-1:0]      ending_i,
     input  logic [Arrays-1:0][1:0] banks_i,
-    output count_t                 executed_o,      // windows
-    output logic                   retiring_o       // one more ends in this cycle
+    output count_t                 executed_o,   // windows
+    output logic                   retiring_o    // one more ends in this cycle
 );
   localparam int PendingBits = $clog2(BlockQueue + Arrays + 1);
 

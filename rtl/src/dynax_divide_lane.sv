@@ -5,12 +5,12 @@ module dynax_divide_lane
 #(
     parameter int SumBits = 36
 ) (
-    input  logic                        clk_i,
-    input  logic                        enable_i,
-    input  logic signed [  SumBits-1:0] numerator_i,
-    input  logic        [ShiftBits-1:0] shift_i,
-    input  logic        [   DataBits:0] reciprocal_i,  // a cycle after the numerator
-    output logic        [ DataBits-1:0] element_o
+    input  logic                      clk_i,
+    input  logic                      enable_i,
+    input  logic signed [SumBits-1:0] numerator_i,
+    input  logic [ShiftBits-1:0]      shift_i,
+    input  logic [DataBits:0]         reciprocal_i,  // a cycle after the numerator
+    output logic [DataBits-1:0]       element_o
 );
   // An average of 16-bit values, with two fraction bits and a bit to spare for truncation.
   localparam int ScaledBits = DataBits + 3;

@@ -14,16 +14,16 @@ module dynax_divider
     input  logic                              clk_i,
     input  logic                              rst_ni,
     input  count_t                            rows_i,
-    input  logic [      $clog2(HeadSize)-1:0] last_column_i,
-    input  count_t                            executed_i,         // windows
+    input  logic [$clog2(HeadSize)-1:0]       last_column_i,
+    input  count_t                            executed_i,   // windows
     output count_t                            divided_o,
-    output logic                              finishing_o,        // one more ends in this cycle
+    output logic                              finishing_o,  // one more ends in this cycle
     // The sums of window divided_o.
-    output logic [               RowBits-1:0] denominator_row_o,
-    input  logic [      SumBits-DataBits-1:0] denominator_i,
-    output logic [               RowBits-1:0] numerator_row_o,
-    output logic [             ChunkBits-1:0] numerator_chunk_o,
-    input  logic [    Lanes-1:0][SumBits-1:0] numerators_i,
+    output logic [RowBits-1:0]                denominator_row_o,
+    input  logic [SumBits-DataBits-1:0]       denominator_i,
+    output logic [RowBits-1:0]                numerator_row_o,
+    output logic [ChunkBits-1:0]              numerator_chunk_o,
+    input  logic [Lanes-1:0][SumBits-1:0]     numerators_i,
     // Output rows, with zeros past the head size.
     output logic                              valid_o,
     input  logic                              ready_i,

@@ -11,15 +11,15 @@ module dynax_execute_row
     localparam int PartialBits = WeightBits + DataBits + $clog2(Columns)
 ) (
     input  logic                                clk_i,
-    input  logic [               ShiftBits-1:0] score_shift_i,
-    input  logic                                start_i,        // takes slot_i
+    input  logic [ShiftBits-1:0]                score_shift_i,
+    input  logic                                start_i,    // takes slot_i
     input  logic                                scoring_i,
     input  logic                                weighing_i,
-    input  logic [                SlotBits-1:0] slot_i,
-    input  logic [WindowRows-1:0][DataBits-1:0] queries_i,      // a column of the window
-    input  logic [              M*DataBits-1:0] strip_i,
-    output logic [            ExponentBits-1:0] exponent_o,
-    output logic [             PartialBits-1:0] partial_o
+    input  logic [SlotBits-1:0]                 slot_i,
+    input  logic [WindowRows-1:0][DataBits-1:0] queries_i,  // a column of the window
+    input  logic [M*DataBits-1:0]               strip_i,
+    output logic [ExponentBits-1:0]             exponent_o,
+    output logic [PartialBits-1:0]              partial_o
 );
   logic [$clog2(WindowRows)-1:0] row_q;
   logic [Columns-1:0] used_q;
@@ -42,7 +42,9 @@ module dynax_execute_row
   always_comb begin
     highest = exponents;
     for (int half = Columns / 2; half > 0; half /= 2) begin
-      for (int c = 0; c < half; c++) highest[c] = higher(highest[c], highest[c+half]);
+      for (int c = 0; c < half; c++) begin
+        if ($signed(highest[c+half]) > $signed(highest[c])) highest[c] = highest[c+half];
+      end
     end
   end
 

@@ -4,10 +4,10 @@ module dynax_exponent
 #(
     parameter int ScoreBits = 32
 ) (
-    input  logic signed [   ScoreBits-1:0] score_i,
-    input  logic        [   ShiftBits-1:0] shift_i,
-    output logic        [ExponentBits-1:0] exponent_o,
-    output logic        [  WeightBits-1:0] value_o
+    input  logic signed [ScoreBits-1:0] score_i,
+    input  logic [ShiftBits-1:0]        shift_i,
+    output logic [ExponentBits-1:0]     exponent_o,
+    output logic [WeightBits-1:0]       value_o
 );
   localparam int FractionBits = 8;
   localparam int Entries = 1 << FractionBits;

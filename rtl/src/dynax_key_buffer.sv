@@ -14,15 +14,15 @@ module dynax_key_buffer
     input  count_t                            head_keys_i,
     input  logic                              key_valid_i,
     output logic                              key_ready_o,
-    input  logic [     HeadSize*DataBits-1:0] key_i,
-    output count_t                            keys_o,         // how many are in
+    input  logic [HeadSize*DataBits-1:0]      key_i,
+    output count_t                            keys_o,   // how many are in
     input  logic                              value_valid_i,
     output logic                              value_ready_o,
-    input  logic [     HeadSize*DataBits-1:0] value_i,
+    input  logic [HeadSize*DataBits-1:0]      value_i,
     output count_t                            values_o,
-    input  logic [                Arrays-1:0] start_i,
-    input  logic [             StripBits-1:0] strip_i,        // of the block that starts
-    input  logic [                Arrays-1:0] weighing_i,
+    input  logic [Arrays-1:0]                 start_i,
+    input  logic [StripBits-1:0]              strip_i,  // of the block that starts
+    input  logic [Arrays-1:0]                 weighing_i,
     output logic [Arrays-1:0][M*DataBits-1:0] elements_o
 );
   localparam int LaneBits = $clog2(M);

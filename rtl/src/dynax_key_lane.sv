@@ -10,16 +10,16 @@ module dynax_key_lane
 ) (
     input  logic                            clk_i,
     input  logic                            key_write_i,
-    input  logic [      $clog2(Strips)-1:0] key_write_strip_i,
-    input  logic [   HeadSize*DataBits-1:0] key_i,
+    input  logic [$clog2(Strips)-1:0]       key_write_strip_i,
+    input  logic [HeadSize*DataBits-1:0]    key_i,
     input  logic                            value_write_i,
-    input  logic [      $clog2(Strips)-1:0] value_write_strip_i,
-    input  logic [   HeadSize*DataBits-1:0] value_i,
-    input  logic [      $clog2(Strips)-1:0] key_strip_i,
-    input  logic [      $clog2(Strips)-1:0] value_strip_i,
+    input  logic [$clog2(Strips)-1:0]       value_write_strip_i,
+    input  logic [HeadSize*DataBits-1:0]    value_i,
+    input  logic [$clog2(Strips)-1:0]       key_strip_i,
+    input  logic [$clog2(Strips)-1:0]       value_strip_i,
     // The arrays that gave key_strip_i and value_strip_i in the last cycle.
-    input  logic [              Arrays-1:0] first_key_i,
-    input  logic [              Arrays-1:0] first_value_i,
+    input  logic [Arrays-1:0]               first_key_i,
+    input  logic [Arrays-1:0]               first_value_i,
     output logic [Arrays-1:0][DataBits-1:0] elements_o
 );
   localparam int Width = HeadSize * DataBits;

@@ -15,22 +15,22 @@ module dynax_merge
     input  logic                                   clk_i,
     input  logic                                   rst_ni,
     // The block that starts.
-    input  logic [                     Arrays-1:0] start_i,
+    input  logic [Arrays-1:0]                      start_i,
     input  logic                                   bank_i,
-    input  logic [  WindowRows-1:0][PlaceBits-1:0] places_i,
+    input  logic [WindowRows-1:0][PlaceBits-1:0]   places_i,
     // From each array.
-    input  logic [                     Arrays-1:0] denominators_i,
-    input  logic [                     Arrays-1:0] numerators_i,
-    input  logic [    Arrays*$clog2(HeadSize)-1:0] columns_i,
+    input  logic [Arrays-1:0]                      denominators_i,
+    input  logic [Arrays-1:0]                      numerators_i,
+    input  logic [Arrays*$clog2(HeadSize)-1:0]     columns_i,
     input  logic [Arrays*ArrayRows*ResultBits-1:0] results_i,
     // The divider.
     input  logic                                   read_bank_i,
-    input  logic                                   release_i,          // empties that bank
-    input  logic [         $clog2(WindowRows)-1:0] denominator_row_i,
-    output logic [                  TotalBits-1:0] denominator_o,
-    input  logic [         $clog2(WindowRows)-1:0] numerator_row_i,
-    input  logic [     $clog2(HeadSize/Lanes)-1:0] numerator_chunk_i,
-    output logic [         Lanes-1:0][SumBits-1:0] numerators_o
+    input  logic                                   release_i,  // empties that bank
+    input  logic [$clog2(WindowRows)-1:0]          denominator_row_i,
+    output logic [TotalBits-1:0]                   denominator_o,
+    input  logic [$clog2(WindowRows)-1:0]          numerator_row_i,
+    input  logic [$clog2(HeadSize/Lanes)-1:0]      numerator_chunk_i,
+    output logic [Lanes-1:0][SumBits-1:0]          numerators_o
 );
   logic [Arrays-1:0] banks_q;
   logic [OutputBanks-1:0] clear;

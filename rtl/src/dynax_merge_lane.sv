@@ -7,17 +7,17 @@ module dynax_merge_lane
     parameter int ResultBits = 44,
     parameter int SumBits    = 36
 ) (
-    input  logic                              clk_i,
-    input  logic                              start_i,             // of a block; takes place_i
-    input  logic [     $clog2(ArrayRows)+1:0] place_i,             // see dynax_scheduler
+    input  logic                                        clk_i,
+    input  logic                                        start_i,         // takes place_i
+    input  logic [$clog2(ArrayRows)+1:0]                place_i,         // see dynax_scheduler
     input  logic [ArrayRows/2-1:0][1:0][ResultBits-1:0] results_i,
-    input  logic                              denominators_i,      // else numerators
-    input  logic [          ExponentBits-1:0] exponent_i,          // the query's sums so far
-    input  logic [      SumBits-DataBits-1:0] denominator_i,
-    input  logic [               SumBits-1:0] numerator_i,
-    output logic                              present_o,           // the query is in the block
-    output logic [          ExponentBits-1:0] exponent_o,
-    output logic [               SumBits-1:0] sum_o
+    input  logic                                        denominators_i,  // else numerators
+    input  logic [ExponentBits-1:0]                     exponent_i,      // the query's sums so far
+    input  logic [SumBits-DataBits-1:0]                 denominator_i,
+    input  logic [SumBits-1:0]                          numerator_i,
+    output logic                                        present_o,       // the block has the query
+    output logic [ExponentBits-1:0]                     exponent_o,
+    output logic [SumBits-1:0]                          sum_o
 );
   localparam int SlotBits = $clog2(ArrayRows);
   localparam int PartialBits = ResultBits - ExponentBits;

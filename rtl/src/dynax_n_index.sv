@@ -6,14 +6,14 @@ module dynax_n_index #(
     parameter int Groups   = 8
 ) (
     input  logic                      clk_i,
-    input  logic                      clear_i,         // writing starts again from group 0
+    input  logic                      clear_i,  // writing starts again from group 0
     input  logic                      ranked_valid_i,
-    input  logic [      RankBits-1:0] ranked_i,
+    input  logic [RankBits-1:0]       ranked_i,
     input  logic                      sum_valid_i,
-    input  logic [       SumBits-1:0] sum_i,
-    input  logic [$clog2(Groups)-1:0] group_i,         // is read out in the next cycle
-    output logic [      RankBits-1:0] ranked_o,
-    output logic [       SumBits-1:0] sum_o
+    input  logic [SumBits-1:0]        sum_i,
+    input  logic [$clog2(Groups)-1:0] group_i,  // is read out in the next cycle
+    output logic [RankBits-1:0]       ranked_o,
+    output logic [SumBits-1:0]        sum_o
 );
   logic [$clog2(Groups)-1:0] rankings_q, sums_q;
 

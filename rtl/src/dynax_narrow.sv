@@ -4,9 +4,9 @@ module dynax_narrow
 #(
     parameter int Bits = 4
 ) (
-    input  logic [  DataBits-1:0] element_i,
+    input  logic [DataBits-1:0]   element_i,
     input  logic [FactorBits-1:0] factor_i,
-    output logic [      Bits-1:0] narrow_o
+    output logic [Bits-1:0]       narrow_o
 );
   localparam int ProductBits = DataBits + FactorBits + 1;
   localparam int WholeBits = ProductBits - FactorFraction;

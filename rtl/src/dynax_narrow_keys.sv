@@ -9,12 +9,12 @@ module dynax_narrow_keys
     parameter int MaxKeys = 64
 ) (
     input  logic                                     clk_i,
-    input  logic [                   FactorBits-1:0] factor_i,
+    input  logic [FactorBits-1:0]                    factor_i,
     input  logic                                     write_i,
-    input  logic [              $clog2(MaxKeys)-1:0] write_key_i,
+    input  logic [$clog2(MaxKeys)-1:0]               write_key_i,
     input  logic [Columns*Pruning-1:0][DataBits-1:0] row_i,
-    input  logic [              $clog2(MaxKeys)-1:0] read_key_i,
-    output logic [    Columns-1:0][Pruning*Bits-1:0] skewed_o
+    input  logic [$clog2(MaxKeys)-1:0]               read_key_i,
+    output logic [Columns-1:0][Pruning*Bits-1:0]     skewed_o
 );
   localparam int RunBits = Pruning * Bits;
 

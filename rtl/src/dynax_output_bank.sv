@@ -15,20 +15,20 @@ module dynax_output_bank
     localparam int TotalBits  = SumBits - DataBits
 ) (
     input  logic                                        clk_i,
-    input  logic [                     OutputBanks-1:0] clear_i,
+    input  logic [OutputBanks-1:0]                      clear_i,
     // From the arrays.
-    input  logic [                          Arrays-1:0] start_i,
-    input  logic [                       PlaceBits-1:0] place_i,
-    input  logic [                          Arrays-1:0] banks_i,
-    input  logic [                          Arrays-1:0] denominators_i,
-    input  logic [                          Arrays-1:0] numerators_i,
-    input  logic [          Arrays-1:0][ColumnBits-1:0] columns_i,
+    input  logic [Arrays-1:0]                           start_i,
+    input  logic [PlaceBits-1:0]                        place_i,
+    input  logic [Arrays-1:0]                           banks_i,
+    input  logic [Arrays-1:0]                           denominators_i,
+    input  logic [Arrays-1:0]                           numerators_i,
+    input  logic [Arrays-1:0][ColumnBits-1:0]           columns_i,
     input  logic [Arrays-1:0][ArrayRows*ResultBits-1:0] results_i,
     // To the divider.
     input  logic                                        read_bank_i,
-    input  logic [          $clog2(HeadSize/Lanes)-1:0] read_chunk_i,
-    output logic [                       TotalBits-1:0] denominator_o,
-    output logic [              Lanes-1:0][SumBits-1:0] numerators_o
+    input  logic [$clog2(HeadSize/Lanes)-1:0]           read_chunk_i,
+    output logic [TotalBits-1:0]                        denominator_o,
+    output logic [Lanes-1:0][SumBits-1:0]               numerators_o
 );
   logic [SumBits-1:0] numerators[OutputBanks*HeadSize];
   logic [OutputBanks-1:0][ExponentBits-1:0] exponent_d, exponent_q;

@@ -21,7 +21,6 @@ package dynax_pkg;
 
   typedef logic [CountBits-1:0] count_t;
   typedef logic [1:0] bank_t;
-  typedef logic signed [ExponentBits-1:0] exponent_t;
 
   // The exponent of an empty sum.
   localparam logic [ExponentBits-1:0] LowestExponent = 12'h800;
@@ -60,16 +59,5 @@ package dynax_pkg;
 
   function automatic bank_t next_query_bank(input bank_t bank);
     next_query_bank = bank == bank_t'(QueryBanks - 1) ? '0 : bank + 1'b1;
-  endfunction
-
-  function automatic exponent_t higher(input exponent_t a, input exponent_t b);
-    higher = a > b ? a : b;
-  endfunction
-
-  // The shift that takes a value from exponent `own` up to `target`. No value outlasts 63.
-  function automatic logic [ShiftBits-1:0] distance(input exponent_t own, input exponent_t target);
-    logic [ExponentBits-1:0] gap;
-    gap = target - own;
-    distance = gap[ExponentBits-1:ShiftBits] != '0 ? '1 : gap[ShiftBits-1:0];
   endfunction
 endpackage

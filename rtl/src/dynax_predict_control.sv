@@ -8,22 +8,22 @@ module dynax_predict_control
     parameter int MaxKeys = 64,
     parameter int Drain   = 12  // cycles from the last key to the last ranking
 ) (
-    input  logic   clk_i,
-    input  logic   rst_ni,
-    input  shape_t shape_i,
-    input  count_t head_size_i,
-    input  count_t queries_i,      // how many are in
-    input  count_t keys_i,
-    output count_t first_row_o,    // of the band
-    output logic   start_o,        // the first cycle of loading
-    output logic   load_o,
-    output count_t column_o,
-    output logic   key_valid_o,
-    output logic [$clog2(MaxKeys)-1:0] key_o,
-    output logic   select_o,       // the band was predicted in the last cycle
+    input  logic                         clk_i,
+    input  logic                         rst_ni,
+    input  shape_t                       shape_i,
+    input  count_t                       head_size_i,
+    input  count_t                       queries_i,    // how many are in
+    input  count_t                       keys_i,
+    output count_t                       first_row_o,  // of the band
+    output logic                         start_o,      // the first cycle of loading
+    output logic                         load_o,
+    output count_t                       column_o,
+    output logic                         key_valid_o,
+    output logic [$clog2(MaxKeys)-1:0]   key_o,
+    output logic                         select_o,     // the band was predicted in the last cycle
     output logic [$clog2(MaxKeys/M)-1:0] read_group_o,
-    output logic   write_o,        // the group read in the last cycle is decided
-    output logic   selected_o      // the band's last cycle of selection
+    output logic                         write_o,      // the group read a cycle ago is decided
+    output logic                         selected_o    // the band's last cycle of selection
 );
   typedef enum logic [1:0] {Load, Stream, Draining} phase_t;
 

@@ -8,13 +8,13 @@ module dynax_predict_row #(
     parameter int EstimateBits = 10
 ) (
     input  logic                            clk_i,
-    input  logic                            clear_i,     // zeroes the query
-    input  logic [             Columns-1:0] load_i,      // the PE that takes element_i and tag_i
-    input  logic [                Bits-1:0] element_i,
-    input  logic [     $clog2(Pruning)-1:0] tag_i,
+    input  logic                            clear_i,  // zeroes the query
+    input  logic [Columns-1:0]              load_i,   // the PE that takes element_i and tag_i
+    input  logic [Bits-1:0]                 element_i,
+    input  logic [$clog2(Pruning)-1:0]      tag_i,
     input  logic [Columns*Pruning*Bits-1:0] key_i,
-    output logic [Columns*Pruning*Bits-1:0] key_o,       // a cycle later, for the row below
-    output logic [        EstimateBits-1:0] estimate_o
+    output logic [Columns*Pruning*Bits-1:0] key_o,    // a cycle later, for the row below
+    output logic [EstimateBits-1:0]         estimate_o
 );
   logic [Columns-1:0][Bits-1:0] query_d, query_q;
   logic [Columns-1:0][$clog2(Pruning)-1:0] tag_d, tag_q;

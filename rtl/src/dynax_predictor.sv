@@ -16,12 +16,12 @@ module dynax_predictor
     input  logic                                rst_ni,
     input  shape_t                              shape_i,
     input  count_t                              head_size_i,
-    input  logic [              FactorBits-1:0] query_factor_i,
-    input  logic [              FactorBits-1:0] key_factor_i,
-    input  logic [                DataBits-1:0] estimate_factor_i,
-    input  logic [               ShiftBits-1:0] estimate_shift_i,
-    input  logic [               ShareBits-1:0] high_share_i,
-    input  logic [               ShareBits-1:0] low_share_i,
+    input  logic [FactorBits-1:0]               query_factor_i,
+    input  logic [FactorBits-1:0]               key_factor_i,
+    input  logic [DataBits-1:0]                 estimate_factor_i,
+    input  logic [ShiftBits-1:0]                estimate_shift_i,
+    input  logic [ShareBits-1:0]                high_share_i,
+    input  logic [ShareBits-1:0]                low_share_i,
     // The rows that are in, and the key that arrives in this cycle.
     input  count_t                              queries_i,
     input  count_t                              keys_i,
@@ -29,13 +29,13 @@ module dynax_predictor
     input  logic [Columns*Pruning*DataBits-1:0] key_i,
     // One column of a window of the query buffer.
     output bank_t                               bank_o,
-    output logic [ $clog2(Columns*Pruning)-1:0] column_o,
+    output logic [$clog2(Columns*Pruning)-1:0]  column_o,
     input  logic [WindowRows-1:0][DataBits-1:0] elements_i,
     // The pattern.
     output logic                                kept_valid_o,
-    output logic [       $clog2(MaxKeys/M)-1:0] group_o,
-    output logic [             Rows-1:0][M-1:0] kept_o,
-    output logic                                selected_o          // the band is complete
+    output logic [$clog2(MaxKeys/M)-1:0]        group_o,
+    output logic [Rows-1:0][M-1:0]              kept_o,
+    output logic                                selected_o  // the band is complete
 );
   localparam int TagBits = $clog2(Pruning);
   localparam int BandBits = $clog2(WindowRows / Rows);

@@ -9,10 +9,10 @@ module dynax_query_bank
     input  logic                                   clk_i,
     input  logic                                   write_i,
     input  bank_t                                  write_bank_i,
-    input  logic [          HeadSize*DataBits-1:0] row_i,
-    input  logic [                 Ports-1:0][1:0] banks_i,
+    input  logic [HeadSize*DataBits-1:0]           row_i,
+    input  logic [Ports-1:0][1:0]                  banks_i,
     input  logic [Ports-1:0][$clog2(HeadSize)-1:0] columns_i,
-    output logic [        Ports-1:0][DataBits-1:0] elements_o
+    output logic [Ports-1:0][DataBits-1:0]         elements_o
 );
   logic [HeadSize*DataBits-1:0] rows[QueryBanks];
 

@@ -12,10 +12,10 @@ module dynax_query_buffer
     input  count_t                                    released_i,  // windows no longer needed
     input  logic                                      valid_i,
     output logic                                      ready_o,
-    input  logic [             HeadSize*DataBits-1:0] row_i,
+    input  logic [HeadSize*DataBits-1:0]              row_i,
     output count_t                                    count_o,     // rows that are in
-    input  logic [                       2*Ports-1:0] banks_i,
-    input  logic [        Ports*$clog2(HeadSize)-1:0] columns_i,
+    input  logic [2*Ports-1:0]                        banks_i,
+    input  logic [Ports*$clog2(HeadSize)-1:0]         columns_i,
     output logic [Ports-1:0][WindowRows*DataBits-1:0] elements_o
 );
   localparam int RowBits = $clog2(WindowRows);

@@ -1,5 +1,5 @@
 // Takes a query an element a cycle. Of each run of Pruning elements it keeps the one of largest
-// magnitude, the first on a tie, and narrows it. The result follows a run's last element by a cycle.
+// magnitude, the first on a tie, and narrows it. The result is one cycle behind.
 module dynax_query_pruner
   import dynax_pkg::*;
 #(
@@ -7,10 +7,10 @@ module dynax_query_pruner
     parameter int Pruning = 2
 ) (
     input  logic                       clk_i,
-    input  logic [     FactorBits-1:0] factor_i,
-    input  logic [       DataBits-1:0] element_i,
+    input  logic [FactorBits-1:0]      factor_i,
+    input  logic [DataBits-1:0]        element_i,
     input  logic [$clog2(Pruning)-1:0] position_i,  // in its run
-    output logic [           Bits-1:0] kept_o,
+    output logic [Bits-1:0]            kept_o,
     output logic [$clog2(Pruning)-1:0] tag_o        // the kept element's position
 );
   logic [DataBits-1:0] best_q;

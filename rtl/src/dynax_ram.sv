@@ -7,9 +7,9 @@ module dynax_ram #(
     input  logic                     clk_i,
     input  logic                     write_i,
     input  logic [$clog2(Depth)-1:0] write_address_i,
-    input  logic [        Width-1:0] write_data_i,
+    input  logic [Width-1:0]         write_data_i,
     input  logic [$clog2(Depth)-1:0] read_address_i,
-    output logic [        Width-1:0] read_data_o       // a cycle after its address
+    output logic [Width-1:0]         read_data_o  // a cycle after its address
 );
   logic [Width-1:0] words[Depth];
   logic [$clog2(Depth)-1:0] address_q;

@@ -7,9 +7,9 @@ module dynax_reciprocal
 ) (
     input  logic                 clk_i,
     input  logic                 enable_i,
-    input  logic [     Bits-1:0] denominator_i,  // 0, or at least 2^14
+    input  logic [Bits-1:0]      denominator_i,  // 0, or at least 2^14
     output logic [ShiftBits-1:0] length_o,
-    output logic [   DataBits:0] reciprocal_o
+    output logic [DataBits:0]    reciprocal_o
 );
   localparam int Steps = DataBits + 1;
 

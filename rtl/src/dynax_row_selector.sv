@@ -9,17 +9,17 @@ module dynax_row_selector
 ) (
     input  logic                         clk_i,
     input  logic                         rst_ni,
-    input  logic [         DataBits-1:0] estimate_factor_i,
-    input  logic [        ShiftBits-1:0] estimate_shift_i,
-    input  logic [        ShareBits-1:0] high_share_i,
-    input  logic [        ShareBits-1:0] low_share_i,
-    input  logic                         start_i,            // of a band; takes visible_i
-    input  logic [        CountBits-1:0] visible_i,
+    input  logic [DataBits-1:0]          estimate_factor_i,
+    input  logic [ShiftBits-1:0]         estimate_shift_i,
+    input  logic [ShareBits-1:0]         high_share_i,
+    input  logic [ShareBits-1:0]         low_share_i,
+    input  logic                         start_i,   // of a band; takes visible_i
+    input  logic [CountBits-1:0]         visible_i,
     input  logic                         valid_i,
-    input  logic [     EstimateBits-1:0] estimate_i,
-    input  logic                         select_i,           // the band has been predicted
-    input  logic [$clog2(MaxKeys/M)-1:0] group_i,            // 0 with select_i, then counting up
-    output logic [                M-1:0] kept_o              // a cycle after group_i
+    input  logic [EstimateBits-1:0]      estimate_i,
+    input  logic                         select_i,  // the band has been predicted
+    input  logic [$clog2(MaxKeys/M)-1:0] group_i,   // 0 with select_i, then counting up
+    output logic [M-1:0]                 kept_o     // a cycle after group_i
 );
   localparam int KeyBits = $clog2(M);
   localparam int GroupBits = WeightBits + KeyBits;

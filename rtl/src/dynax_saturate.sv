@@ -3,7 +3,7 @@ module dynax_saturate #(
     parameter int InBits  = 8,
     parameter int OutBits = 4
 ) (
-    input  logic [ InBits-1:0] value_i,
+    input  logic [InBits-1:0]  value_i,
     output logic [OutBits-1:0] value_o
 );
   logic negative, fits;

@@ -22,16 +22,16 @@ module dynax_scheduler
     input  count_t                               selected_rows_i,
     // The pair to be read from the X-index buffer for the next cycle.
     output bank_t                                read_bank_o,
-    output logic [                  RowBits-1:0] read_row_o,
-    output logic [                StripBits-1:0] read_strip_o,
-    input  logic [                        M-1:0] kept_i,
+    output logic [RowBits-1:0]                   read_row_o,
+    output logic [StripBits-1:0]                 read_strip_o,
+    input  logic [M-1:0]                         kept_i,
     // Blocks. window_o is also the number of windows that are wholly scheduled.
     output logic                                 valid_o,
     input  logic                                 ready_i,
     output count_t                               window_o,
     output bank_t                                bank_o,
-    output logic [                StripBits-1:0] strip_o,
-    output logic [  ArrayRows-1:0][SlotBits-1:0] slots_o,
+    output logic [StripBits-1:0]                 strip_o,
+    output logic [ArrayRows-1:0][SlotBits-1:0]   slots_o,
     output logic [WindowRows-1:0][PlaceBits-1:0] places_o
 );
   localparam int Columns = N / 2;

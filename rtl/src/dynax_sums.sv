@@ -9,17 +9,17 @@ module dynax_sums
 ) (
     input  logic                    clk_i,
     input  logic                    rst_ni,
-    input  logic [    DataBits-1:0] factor_i,
-    input  logic [   ShiftBits-1:0] shift_i,
-    input  logic                    clear_i,           // starts a new row
+    input  logic [DataBits-1:0]     factor_i,
+    input  logic [ShiftBits-1:0]    shift_i,
+    input  logic                    clear_i,  // starts a new row
     input  logic                    valid_i,
-    input  logic                    last_i,            // of its group; only with valid_i
+    input  logic                    last_i,   // of its group; only with valid_i
     input  logic [EstimateBits-1:0] estimate_i,
     output logic                    group_valid_o,
     output logic [ExponentBits-1:0] group_exponent_o,
-    output logic [   GroupBits-1:0] group_value_o,
+    output logic [GroupBits-1:0]    group_value_o,
     output logic [ExponentBits-1:0] total_exponent_o,
-    output logic [   TotalBits-1:0] total_value_o
+    output logic [TotalBits-1:0]    total_value_o
 );
   localparam int ScoreBits = EstimateBits + DataBits;
 

@@ -9,11 +9,11 @@ module dynax_top_n #(
     input  logic                        clk_i,
     input  logic                        rst_ni,
     input  logic                        valid_i,
-    input  logic                        last_i,      // of its group; only with valid_i
-    input  logic [    EstimateBits-1:0] estimate_i,
-    input  logic [       $clog2(M)-1:0] key_i,       // within the group
+    input  logic                        last_i,   // of its group; only with valid_i
+    input  logic [EstimateBits-1:0]     estimate_i,
+    input  logic [$clog2(M)-1:0]        key_i,    // within the group
     output logic                        valid_o,
-    output logic [N-1:0][$clog2(M)-1:0] ranked_o     // best first
+    output logic [N-1:0][$clog2(M)-1:0] ranked_o  // best first
 );
   localparam int KeyBits = $clog2(M);
 

@@ -11,14 +11,14 @@ module dynax_x_index
     input  logic                          clk_i,
     input  logic                          rst_ni,
     input  logic                          write_i,
-    input  logic [ $clog2(MaxKeys/M)-1:0] write_group_i,
-    input  logic [       Rows-1:0][M-1:0] kept_i,
-    input  logic                          selected_i,     // the band is complete
-    output count_t                        rows_o,         // in complete bands
+    input  logic [$clog2(MaxKeys/M)-1:0]  write_group_i,
+    input  logic [Rows-1:0][M-1:0]        kept_i,
+    input  logic                          selected_i,  // the band is complete
+    output count_t                        rows_o,      // in complete bands
     input  bank_t                         read_bank_i,
     input  logic [$clog2(WindowRows)-1:0] read_row_i,
-    input  logic [ $clog2(MaxKeys/M)-1:0] read_group_i,
-    output logic [                 M-1:0] kept_o          // a cycle after its address
+    input  logic [$clog2(MaxKeys/M)-1:0]  read_group_i,
+    output logic [M-1:0]                  kept_o       // a cycle after its address
 );
   localparam int LaneBits = $clog2(Rows);
   localparam int BandBits = $clog2(WindowRows / Rows);

@@ -9,22 +9,22 @@ module dynax_x_of_n
     parameter int TotalBits = 21
 ) (
     input  logic                        clk_i,
-    input  logic [       ShareBits-1:0] high_share_i,
-    input  logic [       ShareBits-1:0] low_share_i,
-    input  logic                        start_i,           // takes the next three
-    input  logic [       CountBits-1:0] visible_i,
-    input  logic [    ExponentBits-1:0] total_exponent_i,
-    input  logic [       TotalBits-1:0] total_value_i,
-    input  logic [    ExponentBits-1:0] group_exponent_i,
-    input  logic [       GroupBits-1:0] group_value_i,
+    input  logic [ShareBits-1:0]        high_share_i,
+    input  logic [ShareBits-1:0]        low_share_i,
+    input  logic                        start_i,  // takes the next three
+    input  logic [CountBits-1:0]        visible_i,
+    input  logic [ExponentBits-1:0]     total_exponent_i,
+    input  logic [TotalBits-1:0]        total_value_i,
+    input  logic [ExponentBits-1:0]     group_exponent_i,
+    input  logic [GroupBits-1:0]        group_value_i,
     input  logic [N-1:0][$clog2(M)-1:0] ranked_i,
-    output logic [               M-1:0] kept_o
+    output logic [M-1:0]                kept_o
 );
   localparam int LimitBits = ShareBits + TotalBits;
 
   logic [LimitBits-1:0] high_q, low_q, part;
   logic [ExponentBits-1:0] exponent_q;
-  logic [GroupBits-1:0] aligned;
+  logic [ShiftBits-1:0] shift;
   count_t unread_q;  // the visible keys from this group on
   logic keeps_all, keeps_half;
 
@@ -35,12 +35,13 @@ module dynax_x_of_n
       exponent_q <= total_exponent_i;
       unread_q <= visible_i;
     end else begin
-      unread_q <= unread_q - least(unread_q, CountBits'(M));
+      unread_q <= unread_q > CountBits'(M) ? unread_q - CountBits'(M) : '0;
     end
   end
 
-  assign aligned = group_value_i >> distance(group_exponent_i, exponent_q);
-  assign part = LimitBits'(aligned) << ShareFraction;
+  dynax_distance u_distance (.own_i(group_exponent_i), .target_i(exponent_q), .shift_o(shift));
+
+  assign part = LimitBits'(group_value_i) >> shift << ShareFraction;
   assign keeps_all = part > high_q;
   assign keeps_half = keeps_all || part >= low_q;
 
