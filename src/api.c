@@ -2,6 +2,7 @@
 #include "core/error.h"
 #include "core/validate.h"
 #include "execute/drivers.h"
+#include "fold.h"
 #include "methods.h"
 #include "pattern.h"
 #include "predict/predictor.h"
@@ -25,7 +26,7 @@ dynattn_status dynattn_attention(const dynattn_problem *problem, const dynattn_o
                                  const dynattn_tensor *output, dynattn_stats *stats) {
     dyn_call call = {.problem = problem, .output = output};
     DYN_TRY(open_call(&call, options, stats, true));
-    return dyn_run(&call, stats);
+    return dyn_run_folded(&call, stats);
 }
 
 static dynattn_status require_predictor(const dyn_call *call) {

@@ -1,6 +1,6 @@
 #include "execute/block.h"
 
-#include <float.h>
+#include "core/dtype.h"
 
 /* Copied rows lie an odd number of cache lines apart, so that they spread over the cache's sets. */
 static int64_t copy_stride(int size) {
@@ -64,14 +64,16 @@ static void gather(const dyn_softmax *softmax, const dyn_matrix *m, int size, co
         for (int j = 0; j < count; j++)
             rows[j] = (const float *)(m->data + keys[j] * m->row_stride);
     } else {
+        const dyn_kernels *kernels = softmax->head->kernels;
         int64_t stride = copy_stride(size);
-        for (int j = 0; j < count; j++) {
-            const char *ahead = m->data + keys[dyn_min(j + 8, count - 1)] * m->row_stride;
-            for (int64_t c = 0; c < size; c += 16)
-                __builtin_prefetch(ahead + c * m->column_stride);
-            dyn_copy_row(softmax->head->kernels, m, keys[j], size, copies + j * stride);
+        if (m->column_stride == dyn_dtype_bytes(m->dtype))
+            kernels->widen_rows(m->dtype, m->data, m->row_stride, keys, count, size, copies,
+                                stride);
+        else
+            for (int j = 0; j < count; j++)
+                dyn_copy_row(kernels, m, keys[j], size, copies + j * stride);
+        for (int j = 0; j < count; j++)
             rows[j] = copies + j * stride;
-        }
     }
     for (int j = count; j < count + DYN_BLOCK_SLACK; j++)
         rows[j] = rows[count - 1];

@@ -64,6 +64,9 @@ typedef struct dyn_kernels {
 
     /* Between floats and adjacent elements of a storage type, at any alignment. */
     void (*widen)(int dtype, const char *source, int64_t count, float *destination);
+    /* Widens the listed rows of `source` to destination + j * stride, prefetching as it goes. */
+    void (*widen_rows)(int dtype, const char *source, int64_t row_bytes, const int32_t *rows,
+                       int count, int size, float *destination, int64_t stride);
     void (*narrow)(int dtype, const float *source, int64_t count, char *destination);
     /* Of 32-bit elements, whatever they hold. Strides count elements. */
     void (*transpose)(const void *source, int64_t source_stride, int rows, int columns,

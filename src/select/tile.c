@@ -40,16 +40,21 @@ static const char *reason_for_dense(const dyn_call *call, const dyn_head *head) 
     return NULL;
 }
 
+const char *dyn_why_dense(const dyn_call *call) {
+    const char *reason = "";
+    for (int64_t item = 0; reason && item < call->problem->q.shape[0]; item++) {
+        dyn_head head = dyn_call_head(call, item, 0);
+        reason = reason_for_dense(call, &head);
+    }
+    return reason;
+}
+
 static dynattn_status prepare(dyn_call *call) {
     call->unit_rows = call->softmax_rows =
         dyn_whole_tiles(DYN_DENSE_ROWS, call->settings.tile_rows);
-    const char *reason = NULL;
-    for (int64_t item = 0; item < call->problem->q.shape[0]; item++) {
-        dyn_head head = dyn_call_head(call, item, 0);
-        reason = reason_for_dense(call, &head);
-        if (!reason)
-            return call->settings.predictor->prepare(call);
-    }
+    const char *reason = dyn_why_dense(call);
+    if (!reason)
+        return call->settings.predictor->prepare(call);
     call->note = *call->note ? call->note : reason;
     return DYNATTN_OK;
 }

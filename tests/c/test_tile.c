@@ -81,6 +81,23 @@ TEST(falls_back_and_says_why) {
     }
 }
 
+TEST(a_dense_step_counts_each_head_and_ignores_the_thread_count) {
+    dynattn_problem p = peaked_problem(6, 1, 300, 16);
+    p.causal = 1;
+    int64_t kept[6];
+    dynattn_stats stats = dynattn_default_stats();
+    stats.head_kept = kept;
+    dynattn_options options = dynattn_default_options();
+    options.threads = 1;
+    dynattn_tensor output = attend(&p, &options, &stats);
+    assert_true(judge(&p, NULL, &output).error < 1e-5);
+    assert_true(kept[0] == 300 && kept[5] == 300 && stats.visible == 1800);
+    assert_non_null(strstr(stats.note, "few rows"));
+    options.threads = 2;
+    dynattn_tensor again = attend(&p, &options, NULL);
+    assert_true(same_bits(&output, &again));
+}
+
 TEST(workspace_is_linear_in_the_length) {
     const char *const methods[] = {"tile", "xm"};
     for (int i = 0; i < 2; i++) {
@@ -176,6 +193,7 @@ int main(void) {
         LISTED(finds_one_rows_far_key),
         LISTED(a_constant_channel_barely_moves_it),
         LISTED(falls_back_and_says_why),
+        LISTED(a_dense_step_counts_each_head_and_ignores_the_thread_count),
         LISTED(workspace_is_linear_in_the_length),
         LISTED(cache_follows_prefill_decoding_and_cropping),
         LISTED(cache_follows_beams),

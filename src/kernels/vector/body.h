@@ -10,6 +10,7 @@
 
 static void fill_shared_kernels(dyn_kernels *kernels) {
     kernels->widen = widen;
+    kernels->widen_rows = widen_rows;
     kernels->narrow = narrow;
     kernels->softcap = softcap;
     kernels->panel_scores = panel_scores;

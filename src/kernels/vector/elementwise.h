@@ -4,8 +4,8 @@
 
 #include "kernels/vector/row.h"
 
-static void widen(int dtype, const char *restrict source, int64_t count,
-                  float *restrict destination) {
+static inline void widen(int dtype, const char *restrict source, int64_t count,
+                         float *restrict destination) {
     if (dtype == DYNATTN_F32)
         memcpy(destination, source, sizeof(float) * (size_t)count);
     else if (dtype == DYNATTN_BF16)
@@ -14,6 +14,18 @@ static void widen(int dtype, const char *restrict source, int64_t count,
     else
         for (int64_t i = vec_widen_f16(source, count, destination); i < count; i++)
             destination[i] = dyn_load(DYNATTN_F16, source + 2 * i);
+}
+
+static void widen_rows(int dtype, const char *source, int64_t row_bytes, const int32_t *rows,
+                       int count, int size, float *destination, int64_t stride) {
+    enum { ROWS_AHEAD = 12, LINE_BYTES = 64 };
+    int bytes = size * dyn_dtype_bytes(dtype);
+    for (int j = -ROWS_AHEAD; j < count; j++) {
+        for (int at = 0; j + ROWS_AHEAD < count && at < bytes; at += LINE_BYTES)
+            __builtin_prefetch(source + rows[j + ROWS_AHEAD] * row_bytes + at);
+        if (j >= 0)
+            widen(dtype, source + rows[j] * row_bytes, size, destination + j * stride);
+    }
 }
 
 static void narrow(int dtype, const float *restrict source, int64_t count,

@@ -61,7 +61,7 @@ dynattn_problem draw_problem(int long_one_in) {
     int64_t batch = PICK(1, 1, 1, 2);
     int64_t kv_heads = PICK(1, 1, 2);
     int64_t heads = kv_heads * PICK(1, 1, 2);
-    int64_t rows = one_in(3) ? random_below(10) : random_below(is_long ? 150 : 40);
+    int64_t rows = one_in(3) ? PICK(0, 1, 1, 1, 2, 5, 8, 9) : random_below(is_long ? 150 : 40);
     int64_t keys = is_long ? 200 + random_below(1000) : random_below(140);
     int64_t size = one_in(is_long ? 2 : 10) ? PICK(32, 40, 63, 64, 64, 128) : 1 + random_below(20);
     int64_t value_size = one_in(2) ? size : random_below(is_long ? 72 : 24);
