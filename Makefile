@@ -3,7 +3,7 @@
 PYTHON := $(CURDIR)/.venv/bin/python
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 WERROR := $(if $(CI),ON,OFF)
-TEST_TARGETS := test-c test-sanitized test-arm test-python
+TEST_TARGETS := test-c test-sanitized test-arm test-clang test-installed test-python
 LINT_TARGETS := lint-c lint-python
 
 # $(call with,TOOL,COMMAND) runs COMMAND. If TOOL is missing it skips visibly, or fails in CI.
@@ -18,7 +18,7 @@ CMOCKA = $(if $(filter ON,$(HAS_CMOCKA)),cmake,cmocka)
 
 -include */rules.mk
 
-.PHONY: run test lint setup c-build clean $(TEST_TARGETS) $(LINT_TARGETS)
+.PHONY: run fuzz test lint setup c-build clean $(TEST_TARGETS) $(LINT_TARGETS)
 
 run: setup
 	dynattn eval $(ARGS)
@@ -53,6 +53,25 @@ test-arm: .venv/dependencies
 	$(call with,$(ARM_TOOL),$(call build,arm,--toolchain cmake/aarch64.cmake -DDYNATTN_SIM=OFF -DDYNATTN_TESTS=ON) \
 		--target differential && qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu \
 		build/arm/tests/differential 150 neon)
+
+# Clang without OpenMP, on an x86 CPU with no AVX where qemu can play one.
+OLD_CPU = $(if $(and $(shell command -v qemu-x86_64),$(filter x86_64,$(shell uname -m))),qemu-x86_64 -cpu Nehalem)
+test-clang: .venv/dependencies
+	$(call with,clang,$(call build,clang,-DCMAKE_C_COMPILER=clang -DDYNATTN_OPENMP=OFF \
+		-DDYNATTN_TESTS=$(HAS_CMOCKA)) --target differential dynattn_sim && \
+		build/clang/tests/differential 500 && $(OLD_CPU) build/clang/tests/differential 30)
+
+test-installed: c-build
+	$(call with,pkg-config,tests/consumer/check.sh build/release)
+
+SECONDS = 600
+FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+fuzz: .venv/dependencies
+	$(call build,fuzz,-DCMAKE_C_COMPILER=clang -DDYNATTN_OPENMP=OFF -DCMAKE_BUILD_TYPE=Fuzz \
+		-DCMAKE_C_FLAGS='$(FUZZ_FLAGS)') --target dynattn_static
+	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -Iinclude tests/fuzz/fuzz_api.c build/fuzz/src/libdynattn.a \
+		-o build/fuzz/fuzz_api
+	cd build/fuzz && mkdir -p corpus && ./fuzz_api -max_len=256 -max_total_time=$(SECONDS) corpus
 
 test-python: setup
 	pytest
