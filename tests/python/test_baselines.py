@@ -1,14 +1,11 @@
 """The baselines against the DynaX authors' masks, and against their definitions."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import dynattn
 
-GOLDEN = Path(__file__).parents[3] / "shared" / "golden"
 RULES = {
     "nm_16_64": {"method": "nm", "n": 16, "m": 64},
     "topk_50": {"method": "topk", "top_k": 50},
@@ -71,14 +68,13 @@ DEFINITIONS = {
 }
 
 
-@pytest.mark.skipif(not GOLDEN.is_dir(), reason="the reference masks are not here")
 @pytest.mark.parametrize("isa", dynattn.instruction_sets())
 @pytest.mark.parametrize(
     ("kind", "rule"),
     [("bidirectional", rule) for rule in RULES] + [("causal", rule) for rule in list(RULES)[:3]],
 )
-def test_agrees_with_the_authors_masks(kind, rule, isa):
-    golden = load_file(GOLDEN / f"{kind}.safetensors")
+def test_agrees_with_the_authors_masks(kind, rule, isa, shared):
+    golden = load_file(shared / "golden" / f"{kind}.safetensors")
     expected = np.unpackbits(golden[rule], axis=-1, bitorder="little").astype(bool)
     keywords = {"is_causal": kind == "causal", "isa": isa, **RULES[rule]}
     kept = dynattn.select(golden["q"], golden["k"], **keywords).to_mask()

@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 
 from .. import __version__, instruction_sets
-from . import bench, capture, eval, sim, tune
+from . import bench, capture, compare, eval, show, sim, train, tune
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("eval")(eval.command)
 app.command("tune")(tune.command)
+app.command("compare")(compare.command)
+app.command("show")(show.command)
+app.command("train")(train.command)
 app.command("capture")(capture.command)
 app.command("bench")(bench.command)
 app.command("sim")(sim.command)

@@ -80,6 +80,8 @@ def attend(
 
     switch, name = switch_of(module)
     options = switch.options | switch._layer_options.get(name, {}) if switch else {}
+    if switch and switch._attachment:
+        options = switch._attachment.options_for(module, query, key, problem, options)
     output = None
     if not torch.compiler.is_compiling():
         trains = query.requires_grad or key.requires_grad or value.requires_grad

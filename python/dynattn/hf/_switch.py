@@ -30,6 +30,7 @@ class Switch:
     _layer_options: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Sees each layer's name, q, k, v and problem keywords. A tensor returned is the layer's output.
     _observer: Observer | None = None
+    _attachment: Any = None  # DSA's predictors, if there are any
     _previous: list[tuple[PreTrainedConfig, str | None]] = field(default_factory=list)
     _hooks: list[Any] = field(default_factory=list)
     _reached: bool = False
@@ -71,8 +72,25 @@ def _configs(model: torch.nn.Module) -> list[PreTrainedConfig]:
     return list({id(c): c for c in configs if isinstance(c, PreTrainedConfig)}.values())
 
 
+def _take_predictors(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Replaces the option `predictors` by what it implies."""
+    others = {name: x for name, x in options.items() if name != "predictors"}
+    predictors = options.get("predictors")
+    if predictors is not None:
+        others["method"] = others.get("method") or "dsa"
+        others["predictor"] = others.get("predictor") or "learned"
+    usual = "learned" if others.get("method") == "dsa" else None
+    if ((others.get("predictor") or usual) == "learned") != (predictors is not None):
+        raise ValueError(
+            'predictor "learned", which method "dsa" uses, goes with predictors: '
+            "the file that dynattn train writes"
+        )
+    return others, predictors
+
+
 def check_options(options: dict[str, Any]) -> None:
     """Raises now what the first forward pass would."""
+    options, _ = _take_predictors(options)
     if "cache" in options:
         raise TypeError("cache is not an option of enable, which keeps its own")
     heads = len(options["head_factors"]) if options.get("head_factors") is not None else 1
@@ -95,8 +113,14 @@ def enable(model: torch.nn.Module, **options: Any) -> Switch:
     options, profile = take_profile(options)
     check_options(options)
     layer_options = profile.layer_options(model) if profile else {}
-    disable(model)
+    options, predictors = _take_predictors(options)
     switch = Switch(options, _layer_options=layer_options)
+    if predictors is not None:
+        from ..dsa._predictors import Attachment
+
+        switch._attachment = Attachment(predictors, model)
+    disable(model)
+    switch._hooks += switch._attachment.watch() if switch._attachment else []
     for config in _configs(model):
         switch._previous.append((config, config._attn_implementation))
         config._attn_implementation_internal = NAME
