@@ -18,10 +18,10 @@ Run = tuple[str, dict[str, Any]]  # a series' name, and options of `enable`
 
 
 def _parse_run(text: str) -> Run:
-    """Runs that differ only in numbers form one series."""
+    """Runs with the same method and predictor form one series."""
     method, *settings = shlex.split(text) or [""]
     options = method_options(method, None, settings)
-    return " ".join(value for value in options.values() if isinstance(value, str)), options
+    return " ".join(options[name] for name in ("method", "predictor") if name in options), options
 
 
 def _describe_options(options: dict[str, Any]) -> str:

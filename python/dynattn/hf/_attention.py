@@ -89,6 +89,7 @@ def attend(
             options["cache"] = cache_for(key, query.shape[2])
         if switch:
             switch._reached = True
+            switch._observed_options = dict(options, cache=None) if switch._observer else {}
             options["stats"] = switch.layers[name]
             if switch._observer:
                 output = switch._observer(name, query, key, value, problem)

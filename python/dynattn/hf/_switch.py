@@ -30,6 +30,7 @@ class Switch:
     _layer_options: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Sees each layer's name, q, k, v and problem keywords. A tensor returned is the layer's output.
     _observer: Observer | None = None
+    _observed_options: dict[str, Any] = field(default_factory=dict)  # of the layer being observed
     _attachment: Any = None  # DSA's predictors, if there are any
     _previous: list[tuple[PreTrainedConfig, str | None]] = field(default_factory=list)
     _hooks: list[Any] = field(default_factory=list)

@@ -60,8 +60,7 @@ def inspect_head(
             return
         if head >= q.shape[1]:
             raise ValueError(f"--head {head} is past the layer's last head, {q.shape[1] - 1}")
-        chosen = switch.options | switch._layer_options.get(name, {})
-        stages.append(_stages(q, k, head, problem, chosen))
+        stages.append(_stages(q, k, head, problem, switch._observed_options))
 
     switch._observer = observe
     try:

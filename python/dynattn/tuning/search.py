@@ -48,6 +48,8 @@ def starting_options(options: dict[str, Any]) -> dict[str, Any]:
     """Unless told otherwise, `xm` prunes no query element, and X halves from M down to 1."""
     if "head_factors" in options:
         raise ValueError("head_factors is what tune searches for, so it cannot be set")
+    if "predictors" in options:
+        raise ValueError("tune cannot search with learned predictors; try compare --run instead")
     options = {"method": methods()[0]} | options
     check_options(options)
     try:
