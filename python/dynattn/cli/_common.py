@@ -65,13 +65,14 @@ def method_options(
             raise ValueError(f"--set {setting}: {name} has a flag of its own or is given twice")
         try:
             is_name = name in ("method", "predictor", "isa") and re.fullmatch(r"\w+", text)
-            options[name] = text if is_name else ast.literal_eval(text)
+            options[name] = text if is_name or name == "predictors" else ast.literal_eval(text)
         except (ValueError, SyntaxError):
             raise ValueError(f"--set {setting} must be NAME=VALUE, as in tile_rows=64") from None
         if name in ("thresholds", "levels") and isinstance(options[name], int | float):
             options[name] = (options[name],)
     try:
-        make_options(options, len(options.get("head_factors", ())))
+        of_attention = {name: value for name, value in options.items() if name != "predictors"}
+        make_options(of_attention, len(options.get("head_factors", ())))
     except TypeError as error:
         raise ValueError(f"--set: {error}") from None
     return options
