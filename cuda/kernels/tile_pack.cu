@@ -83,6 +83,13 @@ pack_keys(const gpu_problem problem, const gpu_tile tile) {
     }
 }
 
+// The share of a row's near weight that a far key must pass, as a logarithm: the CPU's formula. A
+// short reach counts as 2,048 keys, so that by default flat scores keep every key.
+DEVICE float gap_for(float threshold, int rows_left, int visible) {
+    const float company = sqrtf(clamp<int>(rows_left, 1, GPU_TILE_ROWS) / 32.0f);
+    return log2f(threshold * sqrtf(company / greater(visible, 2048)));
+}
+
 template <int Width> struct QueryMemory {
     char near[64 * Width * 2];
     Channels<Width> channels;
@@ -102,7 +109,8 @@ pack_queries(const gpu_problem problem, const gpu_tile tile) {
 
     const TileKeys keys(head, work.piece);
     const int limits[2] = {head.limit(row), head.limit(row + 8)};
-    const float threshold = tile.threshold * problem.factors[head.head % GPU_MAX_FACTORS];
+    const float gap = gap_for(tile.threshold * problem.factors[head.head % GPU_MAX_FACTORS],
+                              head.rows - work.piece * GPU_TILE_ROWS, keys.visible);
     const Softmax near = survey<T, THREADS>(
         queries, head.by_key(problem.k), keys.visible > 0 ? 1 + keys.near_end - keys.near_begin : 0,
         [&](int i) { return i == 0 ? 0 : keys.near_begin + i - 1; }, limits, problem.scale,
@@ -130,8 +138,7 @@ pack_queries(const gpu_problem problem, const gpu_tile tile) {
             });
 
         const float blur = largest * problem.scale * sqrtf(Width / 6.0f);
-        const float least_score =
-            near.peak[r] + log2f(threshold / keys.visible) - fmaxf(blur - TOLERATED_BLUR, 0) * 3;
+        const float least_score = near.log2_total(r) + gap - fmaxf(blur - TOLERATED_BLUR, 0) * 3;
         const float bar = floorf((least_score - at_centre) * LARGEST / (largest * problem.scale));
         if (lane() % 4 == 0) // NaN keeps everything, and a row that sees nothing wants nothing
             tile.bars[packed_row] = static_cast<int32_t>(

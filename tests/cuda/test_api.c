@@ -110,7 +110,7 @@ static void tile_matches_the_oracle(void **state) {
     for (int variant = 0; variant < 2; variant++) {
         call c = make_call(variant ? 72 : 35);
         c.options.isa = variant ? "sm_90a" : "sm_80";
-        c.options.threshold = 200;
+        c.options.threshold = 10;
         c.options.never_dense = 1;
         run_against_oracle(&c, true);
     }

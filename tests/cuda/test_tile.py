@@ -23,14 +23,15 @@ def excess_over_bar(scores, shift, threshold):
         distance = torch.arange(len(seen)) - first - shift
         near = (distance >= -NEAR_KEYS) & (distance < tile.shape[2] + NEAR_KEYS)
         near[0] = True
-        bars = tile[..., near].amax(-1, keepdim=True) + math.log(threshold / max(seen.sum(), 1))
+        share = threshold * (tile.shape[2] / 32) ** 0.25 / max(seen.sum(), 2048) ** 0.5
+        bars = tile[..., near].logsumexp(-1, keepdim=True) + math.log(share)
         excess = (tile - bars).nan_to_num(-math.inf).amax(2).masked_fill(near, math.inf)
         tiles.append(excess.masked_fill(~seen, -math.inf))
     return torch.stack(tiles, 2)
 
 
 class Tile(CudaTest):
-    def check(self, q, k, v, isa=None, threshold=20, **problem):
+    def check(self, q, k, v, isa=None, threshold=0.5, **problem):
         """Checks the selection, the output and the counts. Returns the density."""
         stats = dynattn.Stats()
         output, pattern = attention_and_pattern(
@@ -64,8 +65,8 @@ class Tile(CudaTest):
     def test_more_keys_than_a_segment_or_the_list_holds(self):
         q, k, v = operands(5, 17000)
         for isa in ISAS:
-            assert 0.1 < self.check(q, k, v, isa, threshold=400, **CHUNK) < 0.5
-        assert self.check(q, k, v, threshold=1e-6) > 0.99
+            assert 0.1 < self.check(q, k, v, isa, threshold=2, **CHUNK) < 0.5
+        assert self.check(q, k, v, threshold=1e-8) > 0.99
         assert self.check(q, k, v, threshold=1e30) < 0.01
 
     def test_lists_that_end_with_a_block(self):
@@ -84,6 +85,23 @@ class Tile(CudaTest):
         for keywords in ({"threshold": 0}, {"head_factors": (1, 0)}):
             _, pattern = attention_and_pattern(q, k, v, **SPARSE, **keywords)
             assert pattern.to_mask().all((0, 2, 3)).tolist() == ["threshold" in keywords, True]
+
+    def test_flat_scores_keep_everything(self):
+        q, k, v = operands(400, 400)
+        _, pattern = attention_and_pattern(q * 0, k, v, **SPARSE)
+        assert pattern.to_mask().all()
+
+    def test_it_keeps_what_the_cpu_keeps_at_that_tile_height(self):
+        q, k, v = operands(128, 2500)
+        options = {"threshold": 0.5, **SPARSE, **CHUNK}
+        kept = attention_and_pattern(q, k, v, **options)[1].to_mask()[0, 0, 0]
+        on_cpu = [x.float().cpu().numpy() for x in (q, k)]
+        expected = dynattn.select(*on_cpu, tile_rows=128, predictor="exact", **options)
+        expected = expected.to_mask()[0, 0, 0]
+        assert (expected & ~kept).sum() < expected.sum() / 50
+        nearest = slice(2048, None)  # which the CPU estimates before it raises any reference
+        assert (kept != expected)[nearest].sum() < expected[nearest].sum() / 50
+        assert kept.mean() < 0.8
 
     def test_views_equal_their_copies(self):
         q, k, v = operands(20, 300, heads=2, key_heads=2)
@@ -137,8 +155,8 @@ class Tile(CudaTest):
     def test_huge_late_keys_do_not_rob_early_rows(self):
         q, k, v = operands(520, 520)
         k[:, :, -8:] *= 1000
-        _, pattern = attention_and_pattern(q, k, v, is_causal=True, threshold=20, **SPARSE)
-        wanted = excess_over_bar(exact_scores(q, k, is_causal=True), 0, 20) > 0.25
+        _, pattern = attention_and_pattern(q, k, v, is_causal=True, threshold=0.5, **SPARSE)
+        wanted = excess_over_bar(exact_scores(q, k, is_causal=True), 0, 0.5) > 0.25
         assert pattern.to_mask()[:, :, ::TILE_ROWS][wanted.numpy()].all()
 
     def test_scores_past_the_range_of_f16(self):

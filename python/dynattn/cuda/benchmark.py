@@ -76,7 +76,7 @@ def density_of(run: Callable[..., Any], **options: Any) -> float:
 
 
 def threshold_for_density(run: Callable[..., Any]) -> float:
-    low, high = -10.0, 22.0
+    low, high = -16.0, 16.0
     for _ in range(10):
         middle = (low + high) / 2
         too_dense = density_of(run, threshold=2**middle) > DENSITY
