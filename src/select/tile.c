@@ -21,7 +21,8 @@ typedef struct selection {
     dyn_worker *worker;
     const dyn_unit *tile;
     dyn_range reach, near;
-    float gap; /* from a row's reference down to its bar */
+    dyn_range inner; /* the reach less the first and last keys, which act as attention sinks */
+    float gap;       /* from a row's reference down to its bar */
     int flat_streak;
     int waiting;
     int32_t keys[DYN_BLOCK + DYN_SEGMENT];
@@ -139,7 +140,7 @@ static void select_segment(selection *s, int64_t first_key) {
     dyn_range keys = {0, 0};
     for (int word = 0; word < DYN_SEGMENT_WORDS; word++) {
         int64_t base = first_key + word * 64;
-        far[word] = dyn_bit_range(dyn_max(s->reach.begin, 1) - base, s->reach.end - base) &
+        far[word] = dyn_bit_range(s->inner.begin - base, s->inner.end - base) &
                     ~dyn_bit_range(s->near.begin - base, s->near.end - base);
         if (far[word])
             keys = (dyn_range){candidates ? keys.begin : base, dyn_min(base + 64, s->reach.end)};
@@ -171,16 +172,24 @@ static void select_segment(selection *s, int64_t first_key) {
     keep(s, first_key, flat ? far : passed);
 }
 
+static bool holds(dyn_range range, int64_t key) {
+    return key >= range.begin && key < range.end;
+}
+
 static void run_near_keys(selection *s) {
     const dyn_unit *tile = s->tile;
     int64_t position = tile->first_row + tile->head->shift;
     s->near.begin = dyn_clamp(position - NEAR_KEYS, s->reach.begin, s->reach.end);
     s->near.end = dyn_clamp(position + tile->rows + NEAR_KEYS, s->reach.begin, s->reach.end);
+    int64_t last = tile->head->keys - 1;
+    s->inner = (dyn_range){dyn_max(s->reach.begin, 1), dyn_min(s->reach.end, last)};
     int count = 0;
-    if (s->reach.begin == 0 && s->reach.end > 0 && (s->near.begin > 0 || s->near.end == 0))
+    if (holds(s->reach, 0) && !holds(s->near, 0))
         s->keys[count++] = 0;
     for (int64_t key = s->near.begin; key < s->near.end; key++)
         s->keys[count++] = (int32_t)key;
+    if (last > 0 && holds(s->reach, last) && !holds(s->near, last))
+        s->keys[count++] = (int32_t)last;
     if (s->worker->kept_keys) {
         memset(s->worker->kept_keys, 0,
                sizeof(uint64_t) * (size_t)dyn_key_words(s->worker->call->problem));
