@@ -1,0 +1,86 @@
+"""BERT-base filling in masked tokens, with its attention computed by a simulated design."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AutoModelForMaskedLM, AutoTokenizer
+
+from dynattn import sim
+
+MODEL = "bert-base-uncased"
+LENGTH = 512
+MASKED = 77  # 15%
+LAYERS = 12
+SIMULATED_WINDOWS = 2
+
+
+@dataclass
+class Window:
+    tokens: torch.Tensor
+    places: torch.Tensor
+    answers: torch.Tensor
+    dense: torch.Tensor  # log-probabilities at the masked places
+
+
+@dataclass
+class Quality:
+    accuracy: float
+    divergence: float  # mean KL from dense attention's predictions
+    density: float
+    layers: list[sim.Mask]  # of SIMULATED_WINDOWS windows, evenly spread
+
+
+class MaskedModel:
+    def __init__(self) -> None:
+        AttentionInterface.register("simulated", self._attend)
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
+        self._model: Any = AutoModelForMaskedLM.from_pretrained(
+            MODEL, attn_implementation="simulated"
+        )
+        self._design = sim.Design.load("dense")
+        self._layers: list[sim.Mask] = []
+
+    def _attend(self, _: Any, q: Any, k: Any, v: Any, *__: Any, **___: Any) -> tuple[Any, None]:
+        layer = sim.Activations(q.numpy(), k.numpy(), v.numpy())
+        self._layers.append(sim.Mask(layer.pattern_for(self._design)))
+        return torch.from_numpy(layer.output_for(self._design)).transpose(1, 2), None
+
+    @torch.inference_mode()
+    def _predict(self, design: sim.Design, tokens: torch.Tensor, places: torch.Tensor) -> Any:
+        self._design = design
+        hidden = self._model.bert(tokens[None]).last_hidden_state
+        return self._model.cls(hidden[0, places]).log_softmax(-1)
+
+    def windows(self, text: Path, count: int) -> list[Window]:
+        """`count` windows, evenly spread over the text."""
+        words = text.read_text(encoding="utf-8").split()
+        generator = torch.Generator().manual_seed(0)
+        windows = []
+        for number in range(count):
+            start = number * len(words) // count
+            piece = " ".join(words[start : start + LENGTH])
+            tokens = torch.tensor(self._tokenizer.encode(piece, max_length=LENGTH, truncation=True))
+            if len(tokens) < LENGTH:
+                raise ValueError(f"{text} is too short for {count} windows")
+            places = 1 + torch.randperm(LENGTH - 2, generator=generator)[:MASKED]
+            masked = tokens.index_fill(0, places, self._tokenizer.mask_token_id)
+            dense = self._predict(sim.Design.load("dense"), masked, places)
+            windows.append(Window(masked, places, tokens[places], dense))
+        return windows
+
+    def measure(self, design: sim.Design, windows: list[Window]) -> Quality:
+        self._layers = []
+        found = torch.cat([self._predict(design, w.tokens, w.places) for w in windows])
+        dense = torch.cat([window.dense for window in windows])
+        right = found.argmax(-1) == torch.cat([window.answers for window in windows])
+        patterns = [layer.pattern for layer in self._layers]
+        kept = sum(len(pattern.indices) * pattern.tile_rows for pattern in patterns)
+        every = max(1, len(windows) // SIMULATED_WINDOWS)
+        return Quality(
+            right.float().mean().item(),
+            (dense.exp() * (dense - found)).sum(-1).mean().item(),
+            kept / sum(pattern.shape[1] * LENGTH**2 for pattern in patterns),
+            [layer for i, layer in enumerate(self._layers) if i // LAYERS % every == 0],
+        )
