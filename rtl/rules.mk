@@ -22,7 +22,7 @@ RTL_BENCH := $(wildcard rtl/bench/*.sv rtl/bench/*.cpp)
 # Loops stay loops and wide buses stay calls, or the larger sizes take very long to compile.
 VERILATOR_FLAGS := -Wall --assert --trace-fst --trace-depth 3 \
 	--trace-max-width 2048 --unroll-count 64 --unroll-stmts 400 --expand-limit 2 \
-	-fno-dfg -fno-assemble --output-split 200000 --output-split-cfuncs 2000 rtl/bench/shared_code.vlt
+	-fno-dfg -fno-assemble --output-split 0 --output-split-cfuncs 2000 rtl/bench/shared_code.vlt
 
 $(RTL_BUILD)/%/bench: $(RTL_SOURCES) $(RTL_BENCH) $(wildcard rtl/bench/*.hpp rtl/bench/*.vlt) rtl/rules.mk \
 		include/dynattn/sim.h | c-build
@@ -31,7 +31,7 @@ $(RTL_BUILD)/%/bench: $(RTL_SOURCES) $(RTL_BENCH) $(wildcard rtl/bench/*.hpp rtl
 		$(addprefix -G,$(call RTL_PARAMETERS,$*)) $(RTL_SOURCES) $(abspath $(RTL_BENCH)) \
 		-CFLAGS '-std=c++17 -I$(CURDIR)/include -DDYNAX_PRESET=\"dynax-$*\"' \
 		-LDFLAGS '-L$(RTL_LIBRARIES) -Wl,-rpath,$(RTL_LIBRARIES) -ldynattn_sim'
-	$(MAKE) -s -C $(@D) -f Vdynax_bench.mk OPT_FAST=-Og OPT_SLOW=-O0 OPT_GLOBAL=-O1 >/dev/null
+	$(MAKE) -s -C $(@D) -f Vdynax_bench.mk VM_PARALLEL_BUILDS=0 OPT_FAST=-Og OPT_GLOBAL=-Og >/dev/null
 	touch $@
 
 test-rtl: test-rtl-verilator test-rtl-yosys
@@ -50,7 +50,7 @@ test-rtl-yosys: .venv/dependencies
 
 build/rtl/bert.safetensors: | setup
 	mkdir -p $(@D)
-	dynattn capture --model google-bert/bert-base-uncased --length 512 --every 12 --output $@
+	dynattn capture google-bert/bert-base-uncased --length 512 --every 12 --output $@
 
 rtl: $(RTL_BUILD)/$(SIZE)/bench $(CAPTURE) setup
 	$(PYTHON) rtl/run_head.py $(RTL_BUILD)/$(SIZE)/bench $(CAPTURE) $(if $(WAVE),--wave $(WAVE)) $(ARGS)
