@@ -28,8 +28,8 @@ def _sdpa_forms(work: Work) -> dict[str, Callable[[], Any]]:
         folded = q.view(1, k.shape[1], sharing, -1)
         forms["sdpa, heads as rows"] = lambda: sdpa(folded, k, v, **keywords).view(*q.shape[:3], -1)
     elif sharing > 1:
-        copies = (x.repeat_interleave(sharing, dim=1) for x in (k, v))
-        forms["sdpa, keys copied"] = partial(sdpa, q, *copies, **keywords)
+        keys, values = (x.repeat_interleave(sharing, dim=1) for x in (k, v))
+        forms["sdpa, keys copied"] = partial(sdpa, q, keys, values, **keywords)
     return forms
 
 
@@ -41,8 +41,8 @@ def enter_layer(
     contenders: dict[str, Contender], work: Work, options: dict[str, Any], flex: bool
 ) -> None:
     """Adds one layer to every contender, and runs each once, which also warms it up."""
-    operands = work.q, work.k, work.v
-    exact = sdpa(*(x.float() for x in operands), **work.keywords)
+    q, k, v = work.q, work.k, work.v
+    exact = sdpa(q.float(), k.float(), v.float(), **work.keywords)
 
     def enter(name: str, run: Callable[..., Any], counts: bool = False) -> None:
         contender = contenders.setdefault(name, Contender())
@@ -53,15 +53,15 @@ def enter_layer(
 
     for name, run in _sdpa_forms(work).items():
         enter(name, run)
-    running = {"isa": options.get("isa")} | work.keywords
+    running: dict[str, Any] = {"isa": options.get("isa")} | work.keywords
     name = sparse_name(options)
     if name != "dynattn dense":
-        enter("dynattn dense", partial(attention, *operands, method="dense", **running), True)
+        enter("dynattn dense", partial(attention, q, k, v, method="dense", **running), True)
     cached = work.q.shape[2] == 1 and name == "dynattn tile"
-    cache = (
+    cache: dict[str, Any] = (
         {"cache": Cache()} if cached and options.get("predictor", "centered") == "centered" else {}
     )
-    enter(name, partial(attention, *operands, **work.keywords, **options, **cache), True)
+    enter(name, partial(attention, q, k, v, **work.keywords, **options, **cache), True)
     if flex:
         stats = contenders.setdefault("flex", Contender()).stats
         enter("flex", flex_runner(work, exact, contenders[name].errors[-1], stats))

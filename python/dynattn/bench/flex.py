@@ -39,7 +39,7 @@ def _blocks_for_error(work: Work, exact: Any, error: float, stats: Stats) -> tor
 
     def run(floor: float, counts: Stats | None = None) -> Any:
         blocks = Pattern.from_mask(masses > 2**floor)
-        keys = (blocks.indices[:, None] * BLOCK + np.arange(BLOCK, dtype=np.int32)).ravel()
+        keys: Any = (blocks.indices[:, None] * BLOCK + np.arange(BLOCK, dtype=np.int32)).ravel()
         pattern = Pattern((1, heads, length, length), BLOCK, blocks.offsets * BLOCK, keys)
         return execute(work.q, work.k, work.v, pattern, stats=counts, **work.keywords)
 

@@ -28,7 +28,7 @@ class LazyMask(torch.Tensor):
     """Carries a layout to our attention function. To any other code it is the dense mask."""
 
     layout_: Layout
-    dense: Callable[[], torch.Tensor]
+    dense: Callable[[], Any]
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
