@@ -14,10 +14,11 @@ _ANSWER_TOKENS = 8
 
 
 def _prompt(tokenizer: Any, window: torch.Tensor, key: str, depth: float) -> torch.Tensor:
-    needle, question = (
-        torch.tensor(tokenizer(text, add_special_tokens=False)["input_ids"])
-        for text in (_NEEDLE.format(key=key), _QUESTION)
-    )
+    needle = torch.tensor(tokenizer(_NEEDLE.format(key=key), add_special_tokens=False)["input_ids"])
+    # The prompt runs right up to the key's first digit. If it ended before a space that is a token
+    # of its own, the test would turn on whether the model starts a number or a phrase.
+    answered = tokenizer(f"{_QUESTION} {key}", add_special_tokens=False)["input_ids"]
+    question = torch.tensor([*takewhile(lambda t: key[0] not in tokenizer.decode(t), answered)])
     room = len(window) - len(needle) - len(question) - _ANSWER_TOKENS
     if room < 2:
         raise ValueError(f"--length {len(window)} is too short to hide a pass key in")
