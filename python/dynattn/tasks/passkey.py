@@ -1,6 +1,7 @@
 """Retrieval: a number hidden in a long text must come back out of `generate`."""
 
 import random
+from itertools import takewhile
 from typing import Any
 
 import torch
