@@ -1,0 +1,55 @@
+"""Threads and memory, on a capture: two threads against one, and the extra memory of a call.
+
+python benchmarks/scaling.py CAPTURE
+"""
+
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import dynattn
+from dynattn._captures import Layer, read_capture
+
+ROUNDS = 5
+
+
+def seconds(layers: list[Layer], threads: int) -> float:
+    start = time.perf_counter()
+    for layer in layers:
+        dynattn.attention(layer.q, layer.k, layer.v, threads=threads, **layer.keywords)
+    return time.perf_counter() - start
+
+
+def resident_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def print_memory(layer: Layer, length: int) -> None:
+    """What the library says that it took, beside what Linux saw."""
+    q, k, v = (np.take(x, range(length), axis=2, mode="wrap") for x in (layer.q, layer.k, layer.v))
+    stats = dynattn.Stats()
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_bytes("VmRSS")
+    output = dynattn.attention(q, k, v, stats=stats, **layer.keywords)
+    grown = resident_bytes("VmHWM") - before - output.nbytes
+    print(
+        f"{length} tokens: K and V {(k.nbytes + v.nbytes) / 2**20:.1f} MiB, workspace "
+        f"{stats.workspace_bytes / 2**20:.1f} MiB, peak beyond the output {grown / 2**20:.1f} MiB"
+    )
+
+
+def main(capture: str) -> None:
+    layers = read_capture(Path(capture)).layers
+    for length in (8192, 81920):
+        print_memory(layers[len(layers) // 2], length)
+    ratios = [seconds(layers, 1) / seconds(layers, 2) for _ in range(ROUNDS)]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    print(f"two threads against one: {statistics.median(ratios):.2f}x ({spread})")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,22 @@
+"""The README's examples run, and the manual's links lead somewhere."""
+
+import re
+
+
+def example(root, language):
+    return re.search(rf"```{language}\n(.*?)```", (root / "README.md").read_text(), re.DOTALL)[1]
+
+
+def test_the_c_example_is_the_one_that_the_c_tests_run(root):
+    assert example(root, "c") == (root / "examples" / "attention.c").read_text()
+
+
+def test_the_python_example_runs(root, capsys):
+    exec(example(root, "python"), {})
+    assert 20 < int(capsys.readouterr().out.split("%")[0]) < 100
+
+
+def test_links_lead_to_files(root):
+    for page in [root / "README.md", *root.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
