@@ -1,6 +1,8 @@
 """Compares the designs on BERT-base at equal accuracy, and prints the tables of the manual.
 
-Usage: python sim/studies/bert_base.py VALIDATION_TEXT TEST_TEXT
+Usage: python sim/studies/bert_base.py CAPTURE [VALIDATION_TEXT TEST_TEXT]
+
+With the texts it searches for the settings of equal accuracy. Without, it takes those found before.
 """
 
 import math
@@ -9,16 +11,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from masked_model import MaskedModel, Quality, Window
-
 import dynattn
 from dynattn import sim
+from dynattn._captures import read_capture
 
 VALIDATION_WINDOWS, TEST_WINDOWS = 6, 8
 DYNAX, SANGER, SALO, DSA, NM, DENSE = map(
     sim.Design.load, ["dynax-s", "sanger", "salo2", "dsa", "nm", "dense"]
 )
-Qualities = dict[str, Quality]
+KNOBS: dict[str, tuple[Callable[[float], sim.Design], tuple[float, float]]] = {
+    "dynax": (lambda x: DYNAX.replace(threshold_high=x, threshold_low=x / 10), (1.5, 2.5)),
+    "sanger": (lambda x: SANGER.replace(threshold=x), (0.003, 0.005)),
+    "dsa": (lambda x: DSA.replace(density=x), (0.1, 0.08)),
+}
+FOUND = {"dynax": 3.29, "sanger": 0.00345, "dsa": 0.108}
+Patterns = dict[str, list[sim.Mask]]
 
 
 def show(*cells: object) -> None:
@@ -32,12 +39,12 @@ def heading(*cells: str) -> None:
 
 
 def match(
-    model: MaskedModel,
-    windows: list[Window],
+    model: Any,
+    windows: list[Any],
     target: float,
     design_at: Callable[[float], sim.Design],
     guesses: tuple[float, float],
-) -> tuple[float, sim.Design]:
+) -> float:
     """The setting whose divergence is within 3% of `target`, by secants on logarithmic axes."""
 
     def miss(setting: float) -> tuple[float, float]:
@@ -47,43 +54,42 @@ def match(
     for _ in range(6):
         (best_miss, best), (other_miss, other) = sorted(tried, key=lambda t: abs(t[0]))[:2]
         if abs(best_miss) < 0.03:
-            return best, design_at(best)
+            return best
         step = (other / best) ** (best_miss / (best_miss - other_miss))
         tried.append(miss(float(f"{best * step:.3g}")))
     raise RuntimeError(f"no setting reaches a divergence of {target}: {tried}")
 
 
-def measure_all(validation: Path, test: Path) -> Qualities:
+def rules(settings: dict[str, float]) -> dict[str, sim.Design]:
+    matched = {name: KNOBS[name][0](setting) for name, setting in settings.items()}
+    return {"dense": DENSE, "salo": SALO, **matched, "dynax, published": DYNAX}
+
+
+def find_settings(validation: Path, test: Path) -> dict[str, float]:
     """SALO2's rule has no setting, so the others are set to its loss."""
+    from masked_model import MaskedModel
+
     model = MaskedModel()
     windows = model.windows(validation, VALIDATION_WINDOWS)
     target = model.measure(SALO, windows).divergence
-    knobs: dict[str, tuple[Callable[[float], sim.Design], tuple[float, float]]] = {
-        "dynax": (lambda x: DYNAX.replace(threshold_high=x, threshold_low=x / 10), (1.5, 2.5)),
-        "sanger": (lambda x: SANGER.replace(threshold=x), (0.003, 0.005)),
-        "dsa": (lambda x: DSA.replace(density=x), (0.1, 0.08)),
-    }
-    designs: dict[str, tuple[object, sim.Design]] = {"dense": ("", DENSE), "salo": ("", SALO)}
-    designs |= {name: match(model, windows, target, *knob) for name, knob in knobs.items()}
-    designs |= {
-        "dynax, published": (1.0, DYNAX),
-        "sanger, published": (0.002, SANGER),
-        "sanger, in DynaX's code": (1e-4, SANGER.replace(threshold=1e-4)),
-        "nm": ("", NM),
-    }
+    settings = {name: match(model, windows, target, *knob) for name, knob in KNOBS.items()}
     windows = model.windows(test, TEST_WINDOWS)
     heading("Rule", "Setting", "Density", "KL", "Accuracy")
-    qualities = {}
-    for name, (setting, design) in designs.items():
-        found = qualities[name] = model.measure(design, windows)
-        show(
-            name,
-            setting,
-            f"{found.density:.1%}",
-            f"{found.divergence:.3f}",
-            f"{found.accuracy:.1%}",
-        )
-    return qualities
+    for name, design in rules(settings).items():
+        found = model.measure(design, windows)
+        figures = f"{found.density:.1%}", f"{found.divergence:.3f}", f"{found.accuracy:.1%}"
+        show(name, settings.get(name, ""), *figures)
+    return settings
+
+
+def select_patterns(capture: Path, settings: dict[str, float]) -> Patterns:
+    layers = [sim.Activations(x.q, x.k, x.v, x.scale) for x in read_capture(capture).layers]
+    designs = rules(settings) | {
+        "sanger, published": SANGER,
+        "sanger, in DynaX's code": SANGER.replace(threshold=1e-4),
+        "nm": NM,
+    }
+    return {name: [sim.Mask(x.pattern_for(d)) for x in layers] for name, d in designs.items()}
 
 
 def equalized() -> dict[str, sim.Design]:
@@ -105,10 +111,10 @@ def on_chip(result: dict[str, Any]) -> float:
     return float(result["energy_uj"] - result["energy_by_unit_uj"]["dram"])
 
 
-def compare_designs(qualities: Qualities) -> None:
+def compare_designs(patterns: Patterns) -> None:
     heading("Design", "Cycles a head", "Utilisation", "uJ a head", "on chip")
     for name, design in equalized().items():
-        result = sim.simulate(design, qualities[name].layers)
+        result = sim.simulate(design, patterns[name])
         energies = (f"{x / result['heads']:.1f}" for x in (result["energy_uj"], on_chip(result)))
         show(
             name,
@@ -118,15 +124,15 @@ def compare_designs(qualities: Qualities) -> None:
         )
 
 
-def vary_assumptions(qualities: Qualities) -> None:
+def vary_assumptions(patterns: Patterns) -> None:
     equal = {name: equalized()[name] for name in ("dynax", "sanger", "salo")}
 
     def row(
-        title: str, designs: dict[str, sim.Design], table: str = "45nm", **patterns: str
+        title: str, designs: dict[str, sim.Design], table: str = "45nm", **sources: str
     ) -> None:
         energy = sim.EnergyTable.load(table)
         ours, *others = (
-            sim.simulate(design, qualities[patterns.get(name, name)].layers, energy=energy)
+            sim.simulate(design, patterns[sources.get(name, name)], energy=energy)
             for name, design in designs.items()
         )
         figures = (lambda r: r["latency_us"], lambda r: r["energy_uj"], on_chip)
@@ -155,7 +161,7 @@ def vary_assumptions(qualities: Qualities) -> None:
     row("Sanger at 1e-4", equal, dynax="dynax, published", sanger="sanger, in DynaX's code")
 
 
-def compare_schedules(qualities: Qualities) -> None:
+def compare_schedules(patterns: Patterns) -> None:
     heading("Schedule", "Block fill", "Upper bound", "Cycles a head", "uJ on chip")
     schedules: list[dict[str, Any]] = [
         {"block_scheduling": 0},
@@ -166,17 +172,17 @@ def compare_schedules(qualities: Qualities) -> None:
         {"block_span": 2},
     ]
     for changes in schedules:
-        result = sim.simulate(DYNAX.replace(**changes), qualities["dynax, published"].layers)
+        result = sim.simulate(DYNAX.replace(**changes), patterns["dynax, published"])
         fills = (f"{result[key]:.1%}" for key in ("block_fill", "block_fill_bound"))
         heads = result["heads"]
         show(changes, *fills, f"{result['cycles'] // heads:,}", f"{on_chip(result) / heads:.1f}")
 
 
-def count_dsa_reads(qualities: Qualities) -> None:
+def count_dsa_reads(patterns: Patterns) -> None:
     heading("Rows together", "In order", "Reordered", "Upper bound")
     for rows in (4, 8, 16):
         plain, reordered = (
-            sim.simulate(DSA.replace(array_rows=rows, reorder=reorder), qualities["dsa"].layers)
+            sim.simulate(DSA.replace(array_rows=rows, reorder=reorder), patterns["dsa"])
             for reorder in (0, 1)
         )
         reads = [result["traffic"]["key_reads"] for result in (plain, reordered)]
@@ -184,13 +190,13 @@ def count_dsa_reads(qualities: Qualities) -> None:
         show(rows, *(f"{plain['kept'] / count:.2f}" for count in reads))
     heading("DSA", "Cycles a head", "Utilisation")
     for name in ("dsa", "dsa-coupled"):
-        result = sim.simulate(sim.Design.load(name), qualities["dsa"].layers)
+        result = sim.simulate(sim.Design.load(name), patterns["dsa"])
         show(name, f"{result['cycles'] // result['heads']:,}", f"{result['utilization']:.0%}")
 
 
-def check_formulas(qualities: Qualities) -> None:
+def check_formulas(patterns: Patterns) -> None:
     """The authors' formulas for one layer, against ours with free memory."""
-    salo, sanger = qualities["salo"].layers, qualities["sanger, published"].layers
+    salo, sanger = patterns["salo"], patterns["sanger, published"]
     tiles = 8 * 8 * 12
     # Density over utilisation is 16 x sub-rows over all scores.
     subrows = sum(len(dynattn.schedule(x.pattern, slots=1, width=16, strip=64)) for x in sanger)
@@ -206,15 +212,16 @@ def check_formulas(qualities: Qualities) -> None:
         show(design.name, f"{formula:,.0f}", *ours)
 
 
-def report(qualities: Qualities) -> None:
-    compare_designs(qualities)
-    vary_assumptions(qualities)
-    compare_schedules(qualities)
-    count_dsa_reads(qualities)
-    check_formulas(qualities)
+def report(patterns: Patterns) -> None:
+    compare_designs(patterns)
+    vary_assumptions(patterns)
+    compare_schedules(patterns)
+    count_dsa_reads(patterns)
+    check_formulas(patterns)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (2, 4):
         sys.exit(__doc__)
-    report(measure_all(Path(sys.argv[1]), Path(sys.argv[2])))
+    capture, *texts = map(Path, sys.argv[1:])
+    report(select_patterns(capture, find_settings(*texts) if texts else FOUND))

@@ -1,5 +1,6 @@
 """BERT-base filling in masked tokens, with its attention computed by a simulated design."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,6 @@ from dynattn import sim
 MODEL = "bert-base-uncased"
 LENGTH = 512
 MASKED = 77  # 15%
-LAYERS = 12
-SIMULATED_WINDOWS = 2
 
 
 @dataclass
@@ -29,7 +28,6 @@ class Quality:
     accuracy: float
     divergence: float  # mean KL from dense attention's predictions
     density: float
-    layers: list[sim.Mask]  # of SIMULATED_WINDOWS windows, evenly spread
 
 
 class MaskedModel:
@@ -40,12 +38,13 @@ class MaskedModel:
             MODEL, attn_implementation="simulated"
         )
         self._design = sim.Design.load("dense")
-        self._layers: list[sim.Mask] = []
+        self._densities: list[float] = []
 
     def _attend(self, _: Any, q: Any, k: Any, v: Any, *__: Any, **___: Any) -> tuple[Any, None]:
         layer = sim.Activations(q.numpy(), k.numpy(), v.numpy())
-        self._layers.append(sim.Mask(layer.pattern_for(self._design)))
-        return torch.from_numpy(layer.output_for(self._design)).transpose(1, 2), None
+        output, pattern = layer.output_for(self._design), layer.pattern_for(self._design)
+        self._densities.append(len(pattern.indices) * pattern.tile_rows / math.prod(pattern.shape))
+        return torch.from_numpy(output).transpose(1, 2), None
 
     @torch.inference_mode()
     def _predict(self, design: sim.Design, tokens: torch.Tensor, places: torch.Tensor) -> Any:
@@ -71,16 +70,12 @@ class MaskedModel:
         return windows
 
     def measure(self, design: sim.Design, windows: list[Window]) -> Quality:
-        self._layers = []
+        self._densities = []
         found = torch.cat([self._predict(design, w.tokens, w.places) for w in windows])
         dense = torch.cat([window.dense for window in windows])
         right = found.argmax(-1) == torch.cat([window.answers for window in windows])
-        patterns = [layer.pattern for layer in self._layers]
-        kept = sum(len(pattern.indices) * pattern.tile_rows for pattern in patterns)
-        every = max(1, len(windows) // SIMULATED_WINDOWS)
         return Quality(
             right.float().mean().item(),
             (dense.exp() * (dense - found)).sum(-1).mean().item(),
-            kept / sum(pattern.shape[1] * LENGTH**2 for pattern in patterns),
-            [layer for i, layer in enumerate(self._layers) if i // LAYERS % every == 0],
+            sum(self._densities) / len(self._densities),
         )
