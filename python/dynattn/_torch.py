@@ -19,7 +19,8 @@ Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def _run_backward(gradient: torch.Tensor, *inputs: torch.Tensor, **keywords: Any) -> Gradients:
-    call = Call(*inputs, **keywords)
+    query, key, value = inputs
+    call = Call(query, key, value, **keywords)
     outer = call.result_shape(0)[:-3]
     views = call.problem.q, call.problem.k, call.problem.v
     whole = [x.new_empty((*outer, *view.shape[1:])) for x, view in zip(inputs, views, strict=True)]
@@ -116,7 +117,8 @@ class _Differentiable(torch.autograd.Function):
     def forward(context: Any, keywords: dict[str, Any], *inputs: torch.Tensor) -> Any:
         context.save_for_backward(*inputs)
         context.keywords = {k: v for k, v in keywords.items() if k not in ("stats", "rows_first")}
-        return run_attention(*inputs[:3], **keywords, **_named(inputs[3:]))
+        query, key, value, *tensors = inputs
+        return run_attention(query, key, value, **keywords, **_named(tensors))
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -204,7 +204,7 @@ def command(
         source = {"mask": str(mask), "tensor": tensor, "shape": list(given.pattern.shape)}
         source |= {"head_size": given.head_size, "causal": causal}
 
-    results = []
+    results: list[Result] = []
     with _open_timeline(timeline) as trace, showing_progress("Simulating") as progress:
         for chosen in designs:
             if results:

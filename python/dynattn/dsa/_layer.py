@@ -73,4 +73,5 @@ def score_error(
     b = (b - b.sum(2, keepdim=True) / counts.clamp(min=1)).where(real, 0)
     with torch.autocast("cpu", enabled=False):
         squares = (a.mT @ a).unflatten(1, (b.shape[1], -1)) * (b.mT @ b)[:, :, None]
-    return squares.sum() / (a.shape[1] * counts.square().sum().clamp(min=1))
+    mean: torch.Tensor = squares.sum() / (a.shape[1] * counts.square().sum().clamp(min=1))
+    return mean

@@ -65,4 +65,4 @@ def adapt_bloom() -> None:
         chosen: Any = _forward if boolean or switch_of(module)[0] else own
         return chosen(module, *arguments, **keywords)
 
-    BloomAttention.forward = forward  # type: ignore[method-assign]
+    BloomAttention.forward = forward  # type: ignore[method-assign,assignment]

@@ -44,8 +44,8 @@ def _carrying(method: Any, follow: Callable[..., None]) -> Any:
 
 
 def follow_dynamic_caches() -> None:
-    follows: dict[str, Callable[..., None]] = {
-        "update": lambda cache, *_: None,
+    follows: dict[str, Any] = {
+        "update": lambda *_: None,
         "crop": lambda cache, layer, *_: cache.crop(layer.get_seq_length()),
         "reorder_cache": lambda cache, layer, beams: cache.reorder(beams.tolist()),
     }

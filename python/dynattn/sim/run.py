@@ -111,7 +111,7 @@ def simulate(
     if timeline:
         timeline._begin_design(design.name, design.parameters["clock_mhz"])
     for number, layer in enumerate(layers):
-        start = {"layer": number, "cycles_before": totals["cycles"]}
+        start: dict[str, Any] = {"layer": number, "cycles_before": totals["cycles"]}
         visit = partial(timeline._add, **start) if timeline else None
         counters, events = _run_layer(design, layer, visit)
         for name, value in counters.items():

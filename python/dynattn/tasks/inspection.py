@@ -49,7 +49,8 @@ def inspect_head(
 ) -> HeadView:
     """On the task's first sample. Layers count in the order that they run; None is the middle."""
     depth = getattr(model.config.get_text_config(), "num_hidden_layers", 1)
-    wanted, stages = depth // 2 if layer is None else layer, []
+    wanted = depth // 2 if layer is None else layer
+    stages: list[Any] = []
     switch = hf.enable(model, **options)
 
     def observe(name: str, q: Any, k: Any, v: Any, problem: dict[str, Any]) -> None:
@@ -74,4 +75,5 @@ def inspect_head(
     densities = np.full((len(layers), max(len(stats.head_kept) for stats in layers)), np.nan)
     for row, stats in zip(densities, layers, strict=True):
         row[: len(stats.head_kept)] = np.divide(stats.head_kept, np.maximum(stats.head_visible, 1))
-    return HeadView(wanted, head, *stages[0], densities)
+    truth, estimate, pattern = stages[0]
+    return HeadView(wanted, head, truth, estimate, pattern, densities)

@@ -23,7 +23,8 @@ def _refine(values: NDArray[np.float64]) -> NDArray[np.float64]:
     measured = np.arange(len(values))
     places = np.linspace(0, measured[-1], measured[-1] * _STEPS + 1)
     logs = np.log(np.maximum(values, _TINY))
-    return np.exp(np.stack([np.interp(places, measured, head) for head in logs.T], axis=1))
+    curves = np.stack([np.interp(places, measured, head) for head in logs.T], axis=1)
+    return np.asarray(np.exp(curves), np.float64)
 
 
 class Allocator:
@@ -40,7 +41,7 @@ class Allocator:
         self._density = _refine(np.hstack([curves.kept for curves in layers.values()]) / visible)
         # A head that drops nothing at any factor, as on short inputs, has shown nothing.
         self._untested = self._density[-1] >= self._density[0]
-        self._factors = _refine(FACTORS[:, None])[:, 0]
+        self._factors = _refine(FACTORS[:, None].astype(np.float64))[:, 0]
 
     def _at_price(self, price: float) -> Allocation:
         choices = np.argmin(self._error + price * self._density, axis=0)

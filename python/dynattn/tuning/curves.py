@@ -66,7 +66,8 @@ class CurveRecorder:
         curves = self.layers.setdefault(layer, LayerCurves(np.zeros(shape), np.zeros(shape)))
         for index, factor in enumerate(FACTORS):
             stats = Stats()
-            options = self.options | {"head_factors": [factor] * heads, "stats": stats}
+            options: dict[str, Any] = {"head_factors": [factor] * heads, "stats": stats}
+            options = self.options | options
             error = (attention(q, k, v, **problem, **options) - exact).float()
             divergence = ((error @ self.fisher[layer]) * error).sum((0, 2, 3)) / 2
             curves.error[index] += weight * divergence.numpy()
