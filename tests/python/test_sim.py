@@ -3,9 +3,7 @@
 import ctypes
 import io
 import json
-import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,9 +13,6 @@ import dynattn
 from dynattn import sim
 from dynattn.sim import _native
 
-ROOT = Path(__file__).parents[2]
-GOLDEN = ROOT.parent / "shared" / "golden"
-
 
 def activations(heads=4, kv_heads=2, rows=70, keys=100, causal=False):
     random = np.random.default_rng(0)
@@ -26,14 +21,15 @@ def activations(heads=4, kv_heads=2, rows=70, keys=100, causal=False):
     return sim.Activations(2 * q, k, v, causal=causal)
 
 
-def test_structs_are_as_large_as_in_c(tmp_path):
+def test_structs_are_as_large_as_in_c(tmp_path, root, need_tools):
+    need_tools("cc")
     structs = [_native.Workload, _native.Span, _native.Event, _native.Head]
     checks = [
         f'_Static_assert(sizeof(dynattn_sim_{s.__name__.lower()}) == {ctypes.sizeof(s)}, "");'
         for s in structs
     ]
     (source := tmp_path / "sizes.c").write_text("\n".join(["#include <dynattn/sim.h>", *checks]))
-    subprocess.run([shutil.which("cc"), "-fsyntax-only", f"-I{ROOT}/include", source], check=True)
+    subprocess.run(["cc", "-fsyntax-only", f"-I{root}/include", source], check=True)
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -53,11 +49,10 @@ def test_every_preset_runs_on_its_own_pattern(preset, causal):
         assert 0 < errors["against_same_pattern"] < 2e-3
 
 
-@pytest.mark.skipif(not GOLDEN.is_dir(), reason="the reference activations are absent")
 @pytest.mark.parametrize("name", ["bidirectional", "causal"])
 @pytest.mark.parametrize("preset", ["dynax-s", "dynax-l"])
-def test_the_chip_agrees_with_the_library_on_real_heads(name, preset):
-    tensors, design = load_file(GOLDEN / f"{name}.safetensors"), sim.Design.load(preset)
+def test_the_chip_agrees_with_the_library_on_real_heads(shared, name, preset):
+    tensors, design = load_file(shared / "golden" / f"{name}.safetensors"), sim.Design.load(preset)
     rule = {key: design.parameters[key] for key in ("m", "n", "query_pruning")}
     rule |= {"bits": design.parameters["predict_bits"], "thresholds": (1.0, 0.1)}
     for head in range(3):

@@ -12,27 +12,16 @@ from safetensors.numpy import save_file
 
 from dynattn import sim
 from dynattn._captures import Capture, Layer, write_capture
-from dynattn.cli import main
 
 MASK = np.random.default_rng(0).random((2, 3, 50, 70)) < 0.1
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, run_command):
     """Runs in a folder that holds mask.npy. Gives what was printed, or raises SystemExit."""
     monkeypatch.chdir(tmp_path)
     np.save("mask.npy", MASK)
-
-    def run(arguments):
-        monkeypatch.setattr(sys, "argv", ["dynattn", "sim", *arguments.split()])
-        try:
-            main()
-        except SystemExit as stop:
-            if stop.code:
-                raise
-        return capsys.readouterr().out
-
-    return run
+    return lambda arguments: run_command("sim", *arguments.split())
 
 
 def test_a_mask_and_a_capture_need_no_torch(run):
