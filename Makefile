@@ -77,9 +77,11 @@ test-python: setup
 	pytest
 
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh')
+# The analyser's default budget would take half of CI's time.
+TIDY_BUDGET := $(addprefix -extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=15000)
 lint-c: c-build
 	clang-format --dry-run --Werror $(C_FILES)
-	run-clang-tidy -quiet -p build/release '\.c$$' >build/tidy.log 2>&1 || \
+	run-clang-tidy -quiet $(TIDY_BUDGET) -p build/release '\.c$$' >build/tidy.log 2>&1 || \
 		{ grep -A3 -E 'error|warning:' build/tidy.log; false; }
 
 lint-python: setup

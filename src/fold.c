@@ -41,7 +41,7 @@ static void unfold_counts(int64_t *counts, int64_t heads, int64_t count) {
 dynattn_status dyn_run_folded(dyn_call *call, dynattn_stats *stats) {
     int64_t count = heads_to_fold(call);
     const char *reason = count > 1 && call->driver == &dyn_tile_driver ? dyn_why_dense(call) : NULL;
-    if (count == 1 || (call->driver != &dyn_dense_driver && !reason))
+    if (count <= 1 || (call->driver != &dyn_dense_driver && !reason))
         return dyn_run(call, stats);
 
     dynattn_problem problem = *call->problem;

@@ -119,7 +119,7 @@ static void reduce_peaks(float *peaks, int64_t items, int64_t per_item) {
         peaks[i / per_item * per_item] = fmaxf(peaks[i / per_item * per_item], peaks[i]);
 }
 
-static strips *lay_out(const dyn_call *call, dyn_arena *arena) {
+static void lay_out(const dyn_call *call, dyn_arena *arena) {
     const int64_t *shape = call->problem->k.shape;
     strips *placed = dyn_take(arena, 1, sizeof *placed);
     strips s = {.call = call, .segments = dyn_max(dyn_ceil_div(shape[2], DYN_SEGMENT), 1)};
@@ -130,7 +130,6 @@ static strips *lay_out(const dyn_call *call, dyn_arena *arena) {
     s.rows = dyn_take(arena, call->workers * DYN_STRIP * shape[3], sizeof(float));
     if (placed)
         *placed = s;
-    return placed;
 }
 
 static dynattn_status prepare(dyn_call *call) {
@@ -140,7 +139,8 @@ static dynattn_status prepare(dyn_call *call) {
     arena = (dyn_arena){dyn_allocate(&call->hooks, arena.used), 0};
     if (!arena.base)
         return DYN_NO_MEMORY("the packed keys");
-    strips *s = call->prepared = lay_out(call, &arena);
+    strips *s = call->prepared = arena.base;
+    lay_out(call, &arena);
     int64_t items = call->problem->q.shape[0];
     int64_t heads = call->problem->q.shape[1];
     dyn_run_tasks(&call->hooks, call->workers, items * key_tasks_per_item(s), pack_keys, s);
