@@ -32,7 +32,7 @@ static void find_addends(const dyn_head *head, int64_t row, const int32_t *keys,
     int32_t end = (int32_t)reach.end;
     for (int i = 0; i < count; i++) {
         float x = added[i] - slope * fabsf((float)(keys[i] - position));
-        added[i] = (keys[i] >= begin) & (keys[i] < end) ? x : -INFINITY;
+        added[i] = ((keys[i] >= begin) & (keys[i] < end)) ? x : -INFINITY;
     }
     if (head->mask.data) {
         const char *entries = head->mask.data + row * head->mask.row_stride;

@@ -62,7 +62,7 @@ static int hide_out_of_reach(const dyn_head *head, int64_t first_row, int rows, 
         int begin = (int)dyn_clamp(own_lane - head->after, 0, rows);
         int end = (int)dyn_clamp(own_lane + head->before + 1, 0, rows);
         for (int r = 0; r < DYN_PANEL; r++)
-            scores[r] = (r >= begin) & (r < end) ? scores[r] : -INFINITY;
+            scores[r] = ((r >= begin) & (r < end)) ? scores[r] : -INFINITY;
         hidden += rows - (end - begin);
     }
     return hidden;

@@ -139,7 +139,7 @@ static dynattn_status prepare(dyn_call *call) {
     arena = (dyn_arena){dyn_allocate(&call->hooks, arena.used), 0};
     if (!arena.base)
         return DYN_NO_MEMORY("the packed keys");
-    strips *s = call->prepared = arena.base;
+    strips *s = call->prepared = (void *)arena.base;
     lay_out(call, &arena);
     int64_t items = call->problem->q.shape[0];
     int64_t heads = call->problem->q.shape[1];

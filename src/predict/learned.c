@@ -50,7 +50,7 @@ static void pack_strip(void *argument, int worker, int64_t task) {
     call->kernels.transpose(rows, width, DYN_STRIP, width, strip_of(p, key_head, first), DYN_STRIP);
 }
 
-static packed *lay_out(const dyn_call *call, dyn_arena *arena) {
+static void lay_out(const dyn_call *call, dyn_arena *arena) {
     const int64_t *shape = call->settings.learned_k->shape;
     packed *placed = dyn_take(arena, 1, sizeof *placed);
     packed p = {.call = call, .rank = (int)shape[3], .strips = dyn_ceil_div(shape[2], DYN_STRIP)};
@@ -60,7 +60,6 @@ static packed *lay_out(const dyn_call *call, dyn_arena *arena) {
     p.rows = dyn_take(arena, call->workers, strip_bytes);
     if (placed)
         *placed = p;
-    return placed;
 }
 
 static dynattn_status prepare(dyn_call *call) {
@@ -72,7 +71,8 @@ static dynattn_status prepare(dyn_call *call) {
     arena = (dyn_arena){dyn_allocate(&call->hooks, arena.used), 0};
     if (!arena.base)
         return DYN_NO_MEMORY("the packed keys");
-    packed *p = call->prepared = lay_out(call, &arena);
+    packed *p = call->prepared = (void *)arena.base;
+    lay_out(call, &arena);
     for (int c = 0; c < p->rank; c++)
         p->places[c] = c * DYN_STRIP;
     const int64_t *shape = call->problem->k.shape;

@@ -88,8 +88,8 @@ def test_the_mirrors_match(layouts, prefix):
         name = prefix + re.sub(r"(?<=.)([A-Z])", r"_\1", mirror.__name__).lower()
         found = {f: (getattr(mirror, f).offset, ctypes.sizeof(t)) for f, t in mirror._fields_}
         layout = dict(layouts[name])
-        if "registers" in found:  # one array over the last fields, which Python only passes on
+        if "registers" in found:  # one array over several fields, which Python only passes on
             start, size = found.pop("registers")
-            rest = [field for field, (at, _) in layout.items() if at >= start]
+            rest = [field for field, (at, _) in layout.items() if start <= at < start + size]
             assert sum(layout.pop(field)[1] for field in rest) == size
         assert found == layout, name
