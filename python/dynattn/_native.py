@@ -3,6 +3,7 @@
 import ctypes
 import os
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ _EXCEPTIONS = {1: ValueError, 2: NotImplementedError, 3: MemoryError}
 
 def load_library(name: str) -> ctypes.CDLL:
     """Loads lib<name>.so from the package, or from $DYNATTN_LIBRARY_DIR if that is set."""
-    folder = os.environ.get("DYNATTN_LIBRARY_DIR") or Path(__file__).parent / "lib"
+    # An editable install keeps its libraries apart from the sources; `files` finds both.
+    folder = os.environ.get("DYNATTN_LIBRARY_DIR") or str(files("dynattn") / "lib")
     return ctypes.CDLL(str(Path(folder) / f"lib{name}.so"))
 
 

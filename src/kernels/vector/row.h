@@ -39,8 +39,8 @@ static float row_max(const float *scores, int64_t count) {
     float highest = -FLT_MAX;
     for (int lane = 0; lane < LANES; lane++)
         highest = lanes[lane] > highest ? lanes[lane] : highest;
-    for (; j < count; j++)
-        highest = scores[j] > highest ? scores[j] : highest;
+    for (int i = 0; i < (int)(count - j); i++)
+        highest = scores[j + i] > highest ? scores[j + i] : highest;
     return highest;
 }
 
@@ -71,8 +71,8 @@ static float row_sum(const float *weights, int64_t count) {
     for (; j + LANES <= count; j += LANES)
         sum = vec_add(sum, vec_load(weights + j));
     float total = vec_total(sum);
-    for (; j < count; j++)
-        total += weights[j];
+    for (int i = 0; i < (int)(count - j); i++)
+        total += weights[j + i];
     return total;
 }
 

@@ -42,7 +42,7 @@ static int mapping_count;
 
 void *guarded(size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t body = (bytes + page - 1) / page * page;
+    size_t body = bytes ? (bytes + page - 1) / page * page : page; /* qemu refuses no pages */
     char *start =
         mmap(NULL, body + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED || mapping_count == MOST_MAPPINGS ||
