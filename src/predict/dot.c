@@ -133,14 +133,8 @@ static void lay_out(const dyn_call *call, dyn_arena *arena) {
 }
 
 static dynattn_status prepare(dyn_call *call) {
-    dyn_arena arena = {0};
-    lay_out(call, &arena);
-    call->prepared_bytes = arena.used;
-    arena = (dyn_arena){dyn_allocate(&call->hooks, arena.used), 0};
-    if (!arena.base)
-        return DYN_NO_MEMORY("the packed keys");
-    strips *s = call->prepared = (void *)arena.base;
-    lay_out(call, &arena);
+    DYN_TRY(dyn_allocate_prepared(call, lay_out));
+    strips *s = call->prepared;
     int64_t items = call->problem->q.shape[0];
     int64_t heads = call->problem->q.shape[1];
     dyn_run_tasks(&call->hooks, call->workers, items * key_tasks_per_item(s), pack_keys, s);
@@ -153,10 +147,6 @@ static dynattn_status prepare(dyn_call *call) {
     reduce_peaks(s->key_peaks, items, key_tasks_per_item(s));
     dyn_run_tasks(&call->hooks, call->workers, items * key_tasks_per_item(s), round_keys, s);
     return DYNATTN_OK;
-}
-
-static void release(dyn_call *call) {
-    dyn_free(call->prepared);
 }
 
 static void reserve(dyn_worker *worker, dyn_arena *arena) {
@@ -211,6 +201,7 @@ static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, f
     }
 }
 
-const dyn_predictor dyn_exact_predictor = {"exact", prepare, release, reserve, estimate, false};
-const dyn_predictor dyn_quantized_predictor = {"quantized", prepare,  release,
+const dyn_predictor dyn_exact_predictor = {"exact", prepare,  dyn_free_prepared,
+                                           reserve, estimate, false};
+const dyn_predictor dyn_quantized_predictor = {"quantized", prepare,  dyn_free_prepared,
                                                reserve,     estimate, false};

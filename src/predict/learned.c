@@ -65,23 +65,13 @@ static void lay_out(const dyn_call *call, dyn_arena *arena) {
 static dynattn_status prepare(dyn_call *call) {
     if (!call->settings.learned_q)
         return DYN_INVALID("predictor \"learned\" needs learned_q and learned_k");
-    dyn_arena arena = {0};
-    lay_out(call, &arena);
-    call->prepared_bytes = arena.used;
-    arena = (dyn_arena){dyn_allocate(&call->hooks, arena.used), 0};
-    if (!arena.base)
-        return DYN_NO_MEMORY("the packed keys");
-    packed *p = call->prepared = (void *)arena.base;
-    lay_out(call, &arena);
+    DYN_TRY(dyn_allocate_prepared(call, lay_out));
+    packed *p = call->prepared;
     for (int c = 0; c < p->rank; c++)
         p->places[c] = c * DYN_STRIP;
     const int64_t *shape = call->problem->k.shape;
     dyn_run_tasks(&call->hooks, call->workers, shape[0] * shape[1] * p->strips, pack_strip, p);
     return DYNATTN_OK;
-}
-
-static void release(dyn_call *call) {
-    dyn_free(call->prepared);
 }
 
 static void reserve(dyn_worker *worker, dyn_arena *arena) {
@@ -116,4 +106,5 @@ static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, f
     }
 }
 
-const dyn_predictor dyn_learned_predictor = {"learned", prepare, release, reserve, estimate, false};
+const dyn_predictor dyn_learned_predictor = {"learned", prepare,  dyn_free_prepared,
+                                             reserve,   estimate, false};

@@ -1,7 +1,24 @@
 /* Estimates on their way to a rule, and to and from the caller. */
 #include "predict/predictor.h"
 
+#include "core/error.h"
 #include "core/visibility.h"
+
+dynattn_status dyn_allocate_prepared(dyn_call *call,
+                                     void (*lay_out)(const dyn_call *call, dyn_arena *arena)) {
+    dyn_arena arena = {0};
+    lay_out(call, &arena);
+    call->prepared_bytes = arena.used;
+    call->prepared = dyn_allocate(&call->hooks, arena.used);
+    if (!call->prepared)
+        return DYN_NO_MEMORY("the packed keys");
+    lay_out(call, &(dyn_arena){call->prepared, 0});
+    return DYNATTN_OK;
+}
+
+void dyn_free_prepared(dyn_call *call) {
+    dyn_free(call->prepared);
+}
 
 static void hide_only(const dyn_head *head, int64_t row, dyn_range keys, float *scores) {
     for (int64_t first = keys.begin; first < keys.end; first += DYN_SEGMENT) {

@@ -24,6 +24,12 @@ extern const dyn_predictor dyn_centered_predictor;
 extern const dyn_predictor dyn_learned_predictor;
 extern const dyn_predictor dyn_given_predictor; /* reads call->estimates */
 
+/* For a predictor whose packed keys are one allocation. `lay_out` runs twice, to measure it and to
+ * divide it, and the first part that it takes becomes call->prepared. */
+dynattn_status dyn_allocate_prepared(dyn_call *call,
+                                     void (*lay_out)(const dyn_call *call, dyn_arena *arena));
+void dyn_free_prepared(dyn_call *call);
+
 /* The call's estimates with every modifier applied. Hidden keys get minus infinity, and so do
  * those from keys.end to the end of its strip. */
 void dyn_estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, float *scores,
