@@ -49,7 +49,7 @@ dynattn_status dynattn_select(const dynattn_problem *problem, const dynattn_opti
                               const dynattn_tensor *estimates, dynattn_pattern *pattern,
                               dynattn_stats *stats) {
     dyn_recorder recorder;
-    dyn_call call = {.problem = problem, .estimates = estimates, .recorder = &recorder};
+    dyn_call call = {.problem = problem, .given_estimates = estimates, .recorder = &recorder};
     DYN_TRY(open_call(&call, options, stats, false));
     DYN_TRY(dyn_check_struct(pattern, sizeof *pattern, "pattern"));
     if (estimates) {

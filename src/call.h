@@ -54,8 +54,8 @@ struct dyn_call {
     int workers;
 
     /* Each is NULL unless the entry point has it. */
-    const dynattn_tensor *output;
-    const dynattn_tensor *estimates; /* read by select, written by predict */
+    const dynattn_tensor *output, *estimates; /* written */
+    const dynattn_tensor *given_estimates;
     const dynattn_pattern *pattern;
     dyn_recorder *recorder;
     dyn_backward *backward; /* takes the keys that would be recorded */

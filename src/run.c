@@ -37,27 +37,13 @@ static dyn_worker *lay_out_worker(dyn_call *call, dyn_arena *arena) {
     return placed;
 }
 
-static dyn_worker **lay_out_workers(dyn_call *call, dyn_arena *arena) {
-    dyn_worker **workers = dyn_take(arena, call->workers, sizeof(dyn_worker *));
-    for (int i = 0; i < call->workers; i++) {
-        dyn_worker *worker = lay_out_worker(call, arena);
-        if (workers)
-            workers[i] = worker;
-    }
-    return workers;
-}
-
-/* Fills the rows and columns of `tensor` that lie outside the head's extent. */
-static void fill_padding(const dynattn_tensor *tensor, const dyn_head *head, dyn_range columns,
-                         float value) {
-    dyn_matrix m = dyn_matrix_of(tensor, head->item, head->index, 0, 0);
-    bool whole_rows = columns.end - columns.begin == tensor->shape[3];
-    for (int64_t row = 0; row < tensor->shape[2]; row++) {
-        bool inside = row >= head->query_begin && row < head->query_begin + head->rows;
-        for (int64_t c = 0; c < tensor->shape[3] && !(inside && whole_rows); c++)
-            if (!inside || c < columns.begin || c >= columns.end)
-                head->kernels->narrow(m.dtype, &value, 1,
-                                      m.data + row * m.row_stride + c * m.column_stride);
+static void lay_out_team(void *argument, dyn_arena *arena) {
+    team *t = argument;
+    t->workers = dyn_take(arena, t->call->workers, sizeof(dyn_worker *));
+    for (int i = 0; i < t->call->workers; i++) {
+        dyn_worker *worker = lay_out_worker(t->call, arena);
+        if (t->workers)
+            t->workers[i] = worker;
     }
 }
 
@@ -72,10 +58,10 @@ static void run_task(void *argument, int index, int64_t task) {
     int64_t first_row = (t->units_per_head - 1 - task % t->units_per_head) * call->unit_rows;
     if (first_row == 0 && call->problem->extents) {
         if (call->output)
-            fill_padding(call->output, &head, (dyn_range){0, head.value_size}, 0);
-        else if (call->driver == &dyn_predict_driver)
-            fill_padding(call->estimates, &head,
-                         (dyn_range){head.key_begin, head.key_begin + head.keys}, -INFINITY);
+            dyn_fill_padding(&head, call->output, (dyn_range){0, head.value_size}, 0);
+        if (call->estimates)
+            dyn_fill_padding(&head, call->estimates,
+                             (dyn_range){head.key_begin, head.key_begin + head.keys}, -INFINITY);
     }
     if (first_row >= head.rows)
         return;
@@ -144,12 +130,9 @@ static dynattn_status run_units(dyn_call *call, double pack_seconds, dynattn_sta
     if (call->backward)
         tasks = shape[0] * call->problem->k.shape[1] * call->backward->chains;
     call->workers = (int)dyn_min(call->workers, tasks);
-    dyn_arena arena = {0};
-    lay_out_workers(call, &arena);
-    arena = (dyn_arena){dyn_allocate(&call->hooks, arena.used), 0};
+    dyn_arena arena = dyn_allocate_parts(&call->hooks, lay_out_team, &t);
     if (!arena.base)
         return DYN_NO_MEMORY("the workspace");
-    t.workers = lay_out_workers(call, &arena);
     dyn_run_tasks(&call->hooks, call->workers, tasks, call->backward ? run_chain : run_task, &t);
     if (stats)
         report(&t, arena.used, pack_seconds, stats);

@@ -33,7 +33,10 @@ static int64_t key_heads(const dynattn_problem *problem) {
     return problem->k.shape[0] * problem->k.shape[1];
 }
 
-static void lay_out(const dynattn_problem *problem, dyn_backward *b, dyn_arena *arena) {
+static void lay_out(void *argument, dyn_arena *arena) {
+    const dyn_call *call = argument;
+    const dynattn_problem *problem = call->problem;
+    dyn_backward *b = call->backward;
     int64_t rows = problem->q.shape[1] / dyn_max(problem->k.shape[1], 1) * problem->q.shape[2];
     int64_t wanted = dyn_ceil_div(WANTED_CHAINS, dyn_max(key_heads(problem), 1));
     b->chains = dyn_clamp(rows / ROWS_A_CHAIN, 1, wanted);
@@ -108,12 +111,9 @@ dynattn_status dynattn_backward(const dynattn_problem *problem, const dynattn_op
     DYN_TRY(dyn_read_options(options, true, &call));
     if (call.settings.cache)
         return DYN_UNSUPPORTED("a call with a cache has no backward pass");
-    dyn_arena arena = {0};
-    lay_out(problem, &backward, &arena);
-    arena = (dyn_arena){dyn_allocate(&call.hooks, arena.used), 0};
+    dyn_arena arena = dyn_allocate_parts(&call.hooks, lay_out, &call);
     if (!arena.base)
         return DYN_NO_MEMORY("the gradients of k and v");
-    lay_out(problem, &backward, &arena);
     dyn_run_tasks(&call.hooks, call.workers, key_heads(problem), open_key_head, &call);
     dynattn_status status = dyn_run(&call, NULL);
     if (status == DYNATTN_OK)

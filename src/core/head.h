@@ -68,6 +68,10 @@ static inline const float *dyn_read_row(const dyn_kernels *kernels, const dyn_ma
 void dyn_write_row(const dyn_kernels *kernels, const dyn_matrix *m, int64_t row, int64_t columns,
                    const float *source);
 
+/* Writes `value` to the head's part of `tensor`, but for `columns` of the rows in its extent. */
+void dyn_fill_padding(const dyn_head *head, const dynattn_tensor *tensor, dyn_range columns,
+                      float value);
+
 /* Reads up to DYN_PANEL rows of q, times `factor`, as panel[channel][DYN_PANEL], with zeros in the
  * lanes left over. `scratch` is of the panel's size. */
 void dyn_read_query_panel(const dyn_head *head, int64_t first_row, int rows, float factor,

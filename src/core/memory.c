@@ -57,3 +57,13 @@ void *dyn_take(dyn_arena *arena, int64_t count, size_t element_bytes) {
     arena->used += ((size_t)count * element_bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
     return part;
 }
+
+dyn_arena dyn_allocate_parts(const dynattn_hooks *hooks,
+                             void (*lay_out)(void *argument, dyn_arena *arena), void *argument) {
+    dyn_arena arena = {0};
+    lay_out(argument, &arena);
+    arena = (dyn_arena){dyn_allocate(hooks, arena.used), 0};
+    if (arena.base)
+        lay_out(argument, &arena);
+    return arena;
+}

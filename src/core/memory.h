@@ -11,13 +11,18 @@ dynattn_status dyn_read_hooks(const dynattn_hooks *given, dynattn_hooks *hooks);
 void *dyn_allocate(const dynattn_hooks *hooks, size_t bytes);
 void dyn_free(void *memory);
 
-/* One routine both measures and divides a workspace: run it with `base` NULL, allocate `used`
- * bytes, and run it again. On overflow `used` sticks at SIZE_MAX, which no allocation meets. */
+/* A workspace being divided, or only measured while `base` is NULL. On overflow `used` sticks at
+ * SIZE_MAX, which no allocation meets. */
 typedef struct dyn_arena {
     char *base;
     size_t used;
 } dyn_arena;
 
 void *dyn_take(dyn_arena *arena, int64_t count, size_t element_bytes);
+
+/* Runs `lay_out` twice: to measure a workspace, and to divide it. The result's `base` is for
+ * dyn_free(), or NULL if there was no memory. */
+dyn_arena dyn_allocate_parts(const dynattn_hooks *hooks,
+                             void (*lay_out)(void *argument, dyn_arena *arena), void *argument);
 
 #endif

@@ -14,6 +14,7 @@ void dyn_gather_keys(dyn_softmax *softmax, const int32_t *keys, int count);
 void dyn_gather_values(dyn_softmax *softmax, const int32_t *keys, int count);
 
 void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count);
+void dyn_run_block_of_known_scores(dyn_softmax *softmax, const int32_t *keys, int count);
 void dyn_run_block_by_panels(dyn_softmax *softmax, const int32_t *keys, int count);
 
 /* The panel products on bf16 instructions. */

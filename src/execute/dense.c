@@ -26,7 +26,7 @@ void dyn_run_dense(dyn_worker *worker, const dyn_unit *unit) {
 }
 
 static dynattn_status prepare(dyn_call *call) {
-    call->unit_rows = call->softmax_rows = DYN_DENSE_ROWS;
+    call->unit_rows = call->softmax_rows = dyn_dense_rows(call);
     return DYNATTN_OK;
 }
 

@@ -7,6 +7,13 @@
 /* Rows that share each block of keys in dense attention. */
 enum { DYN_DENSE_ROWS = 128 };
 
+/* A short call that runs wholly dense takes half, so that even one head occupies two threads. The
+ * thread count plays no part, since the result's bits must not depend on it. */
+static inline int dyn_dense_rows(const dyn_call *call) {
+    bool is_short = call->problem->q.shape[2] <= 2 * DYN_DENSE_ROWS && !call->recorder;
+    return is_short ? DYN_DENSE_ROWS / 2 : DYN_DENSE_ROWS;
+}
+
 extern const dyn_driver dyn_dense_driver;
 extern const dyn_driver dyn_pattern_driver;
 

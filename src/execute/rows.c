@@ -13,9 +13,25 @@ static const float *const *without_hidden(const dyn_softmax *softmax, int count,
     return values;
 }
 
-void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count) {
+/* Adds the block in hand, whose scores are ready, to row r. */
+static void accumulate(dyn_softmax *softmax, int r, const float *const *values, int count) {
     const dyn_head *head = softmax->head;
     const dyn_kernels *kernels = head->kernels;
+    float *scores = softmax->scores;
+    float maximum = kernels->row_max(scores, count);
+    float shrink = 1;
+    if (maximum > softmax->maxima[r]) {
+        kernels->row_exp(&softmax->maxima[r], 1, maximum, &shrink);
+        softmax->maxima[r] = maximum;
+    }
+    float sum = kernels->row_exp(scores, count, softmax->maxima[r], scores);
+    softmax->sums[r] = softmax->sums[r] * shrink + sum;
+    kernels->row_values(scores, head->value_size, values, count, shrink,
+                        softmax->outputs + r * dyn_padded_size(head->value_size));
+}
+
+void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count) {
+    const dyn_head *head = softmax->head;
     int32_t lowest = keys[0];
     int32_t highest = keys[0];
     for (int j = 1; j < count; j++) {
@@ -27,28 +43,25 @@ void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count)
     float *scores = softmax->scores;
     for (int r = 0; r < softmax->rows; r++) {
         int64_t row = softmax->first_row + r;
-        kernels->row_scores(softmax->queries + r * head->head_size, head->head_size, softmax->keys,
-                            count, scores);
+        head->kernels->row_scores(softmax->queries + r * head->head_size, head->head_size,
+                                  softmax->keys, count, scores);
         if (head->softcap != 0)
-            kernels->softcap(scores, count, head->softcap);
+            head->kernels->softcap(scores, count, head->softcap);
         dyn_range reach = dyn_reach(head, row, 1);
         int hidden = 0;
         if (dyn_has_modifiers(head) || lowest < reach.begin || highest >= reach.end)
             hidden = dyn_modify_scores(head, row, keys, count, scores, 1);
         softmax->kept += count - hidden;
         const float *visible[DYN_BLOCK + DYN_BLOCK_SLACK];
-        const float *const *values =
-            hidden ? without_hidden(softmax, count, visible) : softmax->values;
-
-        float maximum = kernels->row_max(scores, count);
-        float shrink = 1;
-        if (maximum > softmax->maxima[r]) {
-            kernels->row_exp(&softmax->maxima[r], 1, maximum, &shrink);
-            softmax->maxima[r] = maximum;
-        }
-        float sum = kernels->row_exp(scores, count, softmax->maxima[r], scores);
-        softmax->sums[r] = softmax->sums[r] * shrink + sum;
-        kernels->row_values(scores, head->value_size, values, count, shrink,
-                            softmax->outputs + r * dyn_padded_size(head->value_size));
+        accumulate(softmax, r, hidden ? without_hidden(softmax, count, visible) : softmax->values,
+                   count);
     }
+}
+
+void dyn_run_block_of_known_scores(dyn_softmax *softmax, const int32_t *keys, int count) {
+    for (int j = 0; j < count; j++)
+        softmax->scores[j] = softmax->known_scores[keys[j]];
+    softmax->kept += count;
+    dyn_gather_values(softmax, keys, count);
+    accumulate(softmax, 0, softmax->values, count);
 }

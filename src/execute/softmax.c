@@ -90,13 +90,16 @@ void dyn_gather_values(dyn_softmax *softmax, const int32_t *keys, int count) {
         gather(softmax, &head->v, head->value_size, keys, count, softmax->value_rows,
                softmax->values);
     else
-        memcpy(softmax->values, softmax->keys, sizeof softmax->values);
+        for (int j = 0; j < count + DYN_BLOCK_SLACK; j++)
+            softmax->values[j] = softmax->zeros;
 }
 
 void dyn_softmax_add(dyn_softmax *softmax, const int32_t *keys, int64_t count) {
     for (int64_t done = 0; done < count; done += DYN_BLOCK) {
         int block = (int)dyn_min(DYN_BLOCK, count - done);
-        if (softmax->rows <= DYN_FEW_ROWS)
+        if (softmax->known_scores)
+            dyn_run_block_of_known_scores(softmax, keys + done, block);
+        else if (softmax->rows <= DYN_FEW_ROWS)
             dyn_run_block_by_rows(softmax, keys + done, block);
         else
             dyn_run_block_by_panels(softmax, keys + done, block);

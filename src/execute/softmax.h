@@ -14,6 +14,9 @@ typedef struct dyn_softmax {
     int rows;
     bool in_pairs; /* products run on bf16 instructions */
     int64_t kept;  /* visible scores computed since the worker began */
+    /* Optional, for a tile of one row: its final scores by key, which then need no product. Only
+     * visible keys may be added. */
+    const float *known_scores;
 
     /* [panel][channel][DYN_PANEL], or [row][channel] for few rows. */
     float *queries, *outputs;

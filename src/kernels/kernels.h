@@ -104,9 +104,10 @@ typedef struct dyn_kernels {
     /* Strips. scores[key] = factor * sum over i of elements[i] * strip[places[i] + key]. */
     void (*strip_scores)(const float *elements, const int32_t *places, int count,
                          const float *strip, float factor, float *scores);
-    /* The same for several whole queries, which then share each load of the strip. */
+    /* The same for several whole queries, which then share each load of the strip. `next` is
+     * only prefetched. */
     void (*strip_scores_whole)(const float *queries, int rows, int size, const float *strip,
-                               float factor, float *scores, int64_t stride);
+                               const float *next, float factor, float *scores, int64_t stride);
     uint64_t (*above)(const float *scores, float bar);
     /* The `keep` highest of the `candidates`, or all of them; the lower index wins a tie. */
     uint64_t (*top)(const float *scores, uint64_t candidates, int keep);

@@ -1,12 +1,10 @@
 /* The "exact" and "quantized" predictors: dot products with the query pruned and both sides
- * rounded as DynaX does. Levels are held as floats, whose sums of small integers are exact, and a
- * pruned element costs nothing. */
+ * rounded as DynaX does. A pruned element costs nothing. */
 #include "predict/predictor.h"
 
 #include "core/error.h"
 #include "core/visibility.h"
-
-#include <float.h>
+#include "predict/levels.h"
 
 typedef struct strips {
     const dyn_call *call;
@@ -39,27 +37,6 @@ static float *strip_of(const strips *s, const dyn_head *head, int64_t key) {
     return s->keys + strip * head->head_size * DYN_STRIP;
 }
 
-static float raise_peak(float peak, const float *elements, int count) {
-    for (int i = 0; i < count; i++) {
-        float x = fabsf(elements[i]);
-        peak = x > peak && x <= FLT_MAX ? x : peak;
-    }
-    return peak;
-}
-
-/* The size of one level, for a tensor whose largest magnitude is `peak`. */
-static float step_for(const dyn_settings *settings, float peak) {
-    if (settings->bits == 32 || peak < 1e-30F)
-        return 1;
-    return peak / (float)((1 << (settings->bits - 1)) - 1);
-}
-
-static void round_to_levels(const dyn_settings *settings, float step, float *elements,
-                            int64_t count) {
-    for (int64_t i = 0; i < count && settings->bits != 32; i++)
-        elements[i] = (elements[i] / step + 0x1.8p23F) - 0x1.8p23F;
-}
-
 static dyn_head head_of_key_task(const strips *s, int64_t task) {
     const dynattn_problem *problem = s->call->problem;
     int64_t sharing = problem->q.shape[1] / problem->k.shape[1];
@@ -85,7 +62,7 @@ static void pack_keys(void *argument, int worker, int64_t task) {
                 memset(rows + j * size, 0, sizeof(float) * (size_t)size);
         }
         if (s->call->settings.bits != 32)
-            peak = raise_peak(peak, rows, DYN_STRIP * size);
+            peak = dyn_raise_peak(peak, rows, DYN_STRIP * size);
         head.kernels->transpose(rows, size, DYN_STRIP, size, strip_of(s, &head, key), DYN_STRIP);
     }
     s->key_peaks[task] = peak;
@@ -96,10 +73,11 @@ static void round_keys(void *argument, int worker, int64_t task) {
     const strips *s = argument;
     const dyn_settings *settings = &s->call->settings;
     dyn_head head = head_of_key_task(s, task);
-    float step = step_for(settings, s->key_peaks[head.item * key_tasks_per_item(s)]);
+    float step = dyn_level_step(settings->bits, s->key_peaks[head.item * key_tasks_per_item(s)]);
     int64_t first = task % s->segments * DYN_SEGMENT;
     for (int64_t key = first; key < dyn_min(first + DYN_SEGMENT, head.keys); key += DYN_STRIP)
-        round_to_levels(settings, step, strip_of(s, &head, key), DYN_STRIP * head.head_size);
+        dyn_round_to_levels(settings->bits, step, strip_of(s, &head, key),
+                            DYN_STRIP * head.head_size);
 }
 
 static void measure_queries(void *argument, int worker, int64_t task) {
@@ -109,8 +87,9 @@ static void measure_queries(void *argument, int worker, int64_t task) {
     float *scratch = s->rows + (int64_t)worker * DYN_STRIP * head.head_size;
     float peak = 0;
     for (int64_t row = 0; row < head.rows; row++)
-        peak = raise_peak(peak, dyn_read_row(head.kernels, &head.q, row, head.head_size, scratch),
-                          head.head_size);
+        peak =
+            dyn_raise_peak(peak, dyn_read_row(head.kernels, &head.q, row, head.head_size, scratch),
+                           head.head_size);
     s->query_peaks[task] = peak;
 }
 
@@ -119,7 +98,8 @@ static void reduce_peaks(float *peaks, int64_t items, int64_t per_item) {
         peaks[i / per_item * per_item] = fmaxf(peaks[i / per_item * per_item], peaks[i]);
 }
 
-static void lay_out(const dyn_call *call, dyn_arena *arena) {
+static void lay_out(void *argument, dyn_arena *arena) {
+    const dyn_call *call = argument;
     const int64_t *shape = call->problem->k.shape;
     strips *placed = dyn_take(arena, 1, sizeof *placed);
     strips s = {.call = call, .segments = dyn_max(dyn_ceil_div(shape[2], DYN_SEGMENT), 1)};
@@ -178,20 +158,22 @@ static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, f
     const pruned_rows *pruned = worker->predictor_scratch;
     int size = head->head_size;
     int kept = (int)dyn_ceil_div(size, settings->query_pruning);
-    float query_step =
-        step_for(settings, s->query_peaks[head->item * worker->call->problem->q.shape[1]]);
-    float key_step = step_for(settings, s->key_peaks[head->item * key_tasks_per_item(s)]);
+    float query_step = dyn_level_step(
+        settings->bits, s->query_peaks[head->item * worker->call->problem->q.shape[1]]);
+    float key_step =
+        dyn_level_step(settings->bits, s->key_peaks[head->item * key_tasks_per_item(s)]);
     float *scratch = pruned->elements + rows->rows * kept;
     for (int r = 0; r < rows->rows; r++)
         prune(dyn_read_row(head->kernels, &head->q, rows->first_row + r, size, scratch), size,
               settings->query_pruning, pruned->elements + r * kept, pruned->places + r * kept);
-    round_to_levels(settings, query_step, pruned->elements, rows->rows * kept);
+    dyn_round_to_levels(settings->bits, query_step, pruned->elements, rows->rows * kept);
     float factor = query_step * key_step * head->scale;
     for (int64_t key = keys.begin; key < keys.end; key += DYN_STRIP) {
         const float *strip = strip_of(s, head, key);
         if (kept == size) {
-            head->kernels->strip_scores_whole(pruned->elements, rows->rows, size, strip, factor,
-                                              scores + key - keys.begin, stride);
+            const float *next = key + DYN_STRIP < keys.end ? strip + size * DYN_STRIP : strip;
+            head->kernels->strip_scores_whole(pruned->elements, rows->rows, size, strip, next,
+                                              factor, scores + key - keys.begin, stride);
             continue;
         }
         for (int r = 0; r < rows->rows; r++)

@@ -1,29 +1,22 @@
 /* The "learned" predictor: low-bit products of the approximate queries and keys that DSA derives
- * from a layer's input. Each row has a scale of its own, so no token changes another's estimate.
- * Levels are held as floats, as in dot.c. */
+ * from a layer's input. Each row has a scale of its own, so no token changes another's estimate. */
 #include "predict/predictor.h"
 
 #include "core/error.h"
+#include "predict/levels.h"
 
 typedef struct packed {
     const dyn_call *call;
     int rank;
-    int64_t strips;  /* a head */
-    int32_t *places; /* [rank] */
-    float *keys;     /* [item][key head][strip][rank + 1][DYN_STRIP]: levels, then steps */
-    float *rows;     /* [worker][DYN_STRIP][rank + 1] */
+    int64_t strips; /* a head */
+    float *keys;    /* [item][key head][strip][rank + 1][DYN_STRIP]: levels, then steps */
+    float *rows;    /* [worker][DYN_STRIP][rank + 1] */
 } packed;
 
 /* Rounds `row` to levels in place, and returns the size of one. */
 static float round_row(float *row, int rank, int bits) {
-    float peak = 0;
-    for (int c = 0; c < rank; c++)
-        peak = fabsf(row[c]) > peak ? fabsf(row[c]) : peak;
-    if (bits == 32 || peak < 1e-30F)
-        return 1;
-    float step = peak / (float)((1 << (bits - 1)) - 1);
-    for (int c = 0; c < rank; c++)
-        row[c] = (row[c] / step + 0x1.8p23F) - 0x1.8p23F;
+    float step = dyn_level_step(bits, dyn_raise_peak(0, row, rank));
+    dyn_round_to_levels(bits, step, row, rank);
     return step;
 }
 
@@ -50,12 +43,12 @@ static void pack_strip(void *argument, int worker, int64_t task) {
     call->kernels.transpose(rows, width, DYN_STRIP, width, strip_of(p, key_head, first), DYN_STRIP);
 }
 
-static void lay_out(const dyn_call *call, dyn_arena *arena) {
+static void lay_out(void *argument, dyn_arena *arena) {
+    const dyn_call *call = argument;
     const int64_t *shape = call->settings.learned_k->shape;
     packed *placed = dyn_take(arena, 1, sizeof *placed);
     packed p = {.call = call, .rank = (int)shape[3], .strips = dyn_ceil_div(shape[2], DYN_STRIP)};
     size_t strip_bytes = sizeof(float) * DYN_STRIP * (size_t)(p.rank + 1);
-    p.places = dyn_take(arena, p.rank, sizeof(int32_t));
     p.keys = dyn_take(arena, shape[0] * shape[1] * p.strips, strip_bytes);
     p.rows = dyn_take(arena, call->workers, strip_bytes);
     if (placed)
@@ -67,8 +60,6 @@ static dynattn_status prepare(dyn_call *call) {
         return DYN_INVALID("predictor \"learned\" needs learned_q and learned_k");
     DYN_TRY(dyn_allocate_prepared(call, lay_out));
     packed *p = call->prepared;
-    for (int c = 0; c < p->rank; c++)
-        p->places[c] = c * DYN_STRIP;
     const int64_t *shape = call->problem->k.shape;
     dyn_run_tasks(&call->hooks, call->workers, shape[0] * shape[1] * p->strips, pack_strip, p);
     return DYNATTN_OK;
@@ -96,12 +87,13 @@ static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, f
     int64_t key_head = head->item * call->problem->k.shape[1] + head->kv_index;
     for (int64_t key = keys.begin; key < keys.end; key += DYN_STRIP) {
         const float *strip = strip_of(p, key_head, key);
+        head->kernels->strip_scores_whole(levels, rows->rows, p->rank, strip, strip, 1,
+                                          scores + key - keys.begin, stride);
         for (int r = 0; r < rows->rows; r++) {
             float *row = scores + r * stride + key - keys.begin;
-            head->kernels->strip_scores(levels + r * p->rank, p->places, p->rank, strip,
-                                        steps[r] * head->scale, row);
+            float factor = steps[r] * head->scale;
             for (int j = 0; j < DYN_STRIP; j++)
-                row[j] *= strip[p->rank * DYN_STRIP + j];
+                row[j] = row[j] * factor * strip[p->rank * DYN_STRIP + j];
         }
     }
 }

@@ -5,15 +5,11 @@
 #include "core/visibility.h"
 
 dynattn_status dyn_allocate_prepared(dyn_call *call,
-                                     void (*lay_out)(const dyn_call *call, dyn_arena *arena)) {
-    dyn_arena arena = {0};
-    lay_out(call, &arena);
+                                     void (*lay_out)(void *call, dyn_arena *arena)) {
+    dyn_arena arena = dyn_allocate_parts(&call->hooks, lay_out, call);
+    call->prepared = arena.base;
     call->prepared_bytes = arena.used;
-    call->prepared = dyn_allocate(&call->hooks, arena.used);
-    if (!call->prepared)
-        return DYN_NO_MEMORY("the packed keys");
-    lay_out(call, &(dyn_arena){call->prepared, 0});
-    return DYNATTN_OK;
+    return arena.base ? DYNATTN_OK : DYN_NO_MEMORY("the packed keys");
 }
 
 void dyn_free_prepared(dyn_call *call) {
@@ -46,8 +42,9 @@ void dyn_estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, floa
     dyn_lap(worker, DYN_PREDICT);
 }
 
-static dyn_matrix callers_estimates(const dyn_call *call, const dyn_head *head, int64_t first_key) {
-    return dyn_matrix_of(call->estimates, head->item, head->index, head->query_begin,
+static dyn_matrix estimates_of(const dynattn_tensor *tensor, const dyn_head *head,
+                               int64_t first_key) {
+    return dyn_matrix_of(tensor, head->item, head->index, head->query_begin,
                          head->key_begin + first_key);
 }
 
@@ -58,7 +55,7 @@ static dynattn_status prepare_given(dyn_call *call) {
 
 static void read_given(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, float *scores,
                        int64_t stride) {
-    dyn_matrix given = callers_estimates(worker->call, rows->head, keys.begin);
+    dyn_matrix given = estimates_of(worker->call->given_estimates, rows->head, keys.begin);
     for (int r = 0; r < rows->rows && keys.end > keys.begin; r++)
         dyn_copy_row(rows->head->kernels, &given, rows->first_row + r, keys.end - keys.begin,
                      scores + r * stride);
@@ -84,7 +81,7 @@ static void write_estimates(dyn_worker *worker, const dyn_unit *unit) {
     float *scores = worker->driver_scratch;
     for (int64_t first = 0; first < head->keys; first += DYN_SEGMENT) {
         dyn_range keys = {first, dyn_min(first + DYN_SEGMENT, head->keys)};
-        dyn_matrix estimates = callers_estimates(worker->call, head, first);
+        dyn_matrix estimates = estimates_of(worker->call->estimates, head, first);
         dyn_estimate(worker, unit, keys, scores, DYN_SEGMENT);
         for (int r = 0; r < unit->rows; r++)
             dyn_write_row(head->kernels, &estimates, unit->first_row + r, keys.end - first,

@@ -22,12 +22,11 @@ extern const dyn_predictor dyn_exact_predictor;
 extern const dyn_predictor dyn_quantized_predictor;
 extern const dyn_predictor dyn_centered_predictor;
 extern const dyn_predictor dyn_learned_predictor;
-extern const dyn_predictor dyn_given_predictor; /* reads call->estimates */
+extern const dyn_predictor dyn_given_predictor; /* reads call->given_estimates */
 
-/* For a predictor whose packed keys are one allocation. `lay_out` runs twice, to measure it and to
- * divide it, and the first part that it takes becomes call->prepared. */
-dynattn_status dyn_allocate_prepared(dyn_call *call,
-                                     void (*lay_out)(const dyn_call *call, dyn_arena *arena));
+/* For a predictor whose packed keys are one allocation. `lay_out` is given the call, and the
+ * first part that it takes becomes call->prepared. */
+dynattn_status dyn_allocate_prepared(dyn_call *call, void (*lay_out)(void *call, dyn_arena *arena));
 void dyn_free_prepared(dyn_call *call);
 
 /* The call's estimates with every modifier applied. Hidden keys get minus infinity, and so do

@@ -12,6 +12,7 @@ typedef struct projector {
     const dyn_kernels *kernels;
     int width, reduced, rank, turned; /* W, K, R and T */
     int64_t heads, strips;
+    int workers;
     /* The nonzero entries of each row of the reduction. */
     float *entries;
     int32_t *places;
@@ -41,11 +42,12 @@ static buffers lay_out_buffers(const projector *p, dyn_arena *arena) {
     return b;
 }
 
-static void lay_out(projector *p, int workers, dyn_arena *arena) {
+static void lay_out(void *argument, dyn_arena *arena) {
+    projector *p = argument;
     dyn_arena one_worker = {0};
     lay_out_buffers(p, &one_worker);
     p->scratch_bytes = one_worker.used;
-    p->scratch = dyn_take(arena, workers, p->scratch_bytes);
+    p->scratch = dyn_take(arena, p->workers, p->scratch_bytes);
     p->entries = dyn_take(arena, (int64_t)p->reduced * p->width, sizeof(float));
     p->places = dyn_take(arena, (int64_t)p->reduced * p->width, sizeof(int32_t));
     p->counts = dyn_take(arena, p->reduced, sizeof(int));
@@ -185,15 +187,12 @@ dynattn_status dynattn_project(const dynattn_projection *projection, const dynat
                    .heads = output->shape[1],
                    .strips = dyn_ceil_div(output->shape[2], DYN_STRIP)};
     int64_t tasks = output->shape[0] * p.strips;
-    int workers = (int)dyn_clamp(tasks, 1, call.workers);
-    dyn_arena arena = {0};
-    lay_out(&p, workers, &arena);
-    arena = (dyn_arena){dyn_allocate(&call.hooks, arena.used), 0};
+    p.workers = (int)dyn_clamp(tasks, 1, call.workers);
+    dyn_arena arena = dyn_allocate_parts(&call.hooks, lay_out, &p);
     if (!arena.base)
         return DYN_NO_MEMORY("the projection");
-    lay_out(&p, workers, &arena);
     read_matrices(&p);
-    dyn_run_tasks(&call.hooks, workers, tasks, run_strip, &p);
+    dyn_run_tasks(&call.hooks, p.workers, tasks, run_strip, &p);
     dyn_free(arena.base);
     return DYNATTN_OK;
 }

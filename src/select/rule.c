@@ -13,7 +13,8 @@ typedef struct scratch {
 
 static dynattn_status prepare(dyn_call *call) {
     enum { MOST_SCORES = 1 << 19 }; /* 2 MiB a thread */
-    int64_t rows = dyn_clamp(MOST_SCORES / dyn_row_stride(call), 4, DYN_PANEL);
+    enum { MOST_ROWS = 48 };        /* a multiple of every instruction set's register tile */
+    int64_t rows = dyn_clamp(MOST_SCORES / dyn_row_stride(call), 4, MOST_ROWS);
     call->softmax_rows = call->settings.tile_rows;
     call->unit_rows = dyn_whole_tiles((int)rows, call->settings.tile_rows);
     return call->settings.predictor->prepare(call);
@@ -117,6 +118,9 @@ static void run_tile(dyn_worker *worker, const dyn_unit *tile, const float *scor
     } else if (estimates.keys.end > estimates.keys.begin) {
         call->settings.method->rule(&call->settings, &estimates, s->kept);
     }
+    bool exact =
+        call->settings.predictor == &dyn_exact_predictor && call->settings.query_pruning == 1;
+    worker->softmax.known_scores = exact && tile->rows == 1 ? scores : NULL;
     dyn_use_keys(worker, tile, s->kept);
 }
 

@@ -51,9 +51,9 @@ const char *dyn_why_dense(const dyn_call *call) {
 }
 
 static dynattn_status prepare(dyn_call *call) {
-    call->unit_rows = call->softmax_rows =
-        dyn_whole_tiles(DYN_DENSE_ROWS, call->settings.tile_rows);
     const char *reason = dyn_why_dense(call);
+    call->unit_rows = call->softmax_rows =
+        dyn_whole_tiles(reason ? dyn_dense_rows(call) : DYN_DENSE_ROWS, call->settings.tile_rows);
     if (!reason)
         return call->settings.predictor->prepare(call);
     call->note = *call->note ? call->note : reason;

@@ -25,14 +25,21 @@ static void strip_scores(const float *elements, const int32_t *places, int count
 }
 
 static void strip_scores_whole(const float *queries, int rows, int size, const float *strip,
-                               float factor, float *scores, int64_t stride) {
+                               const float *next, float factor, float *scores, int64_t stride) {
+    unsigned fetched = 0;
     for (int first = 0; first < rows; first += TILE_COLUMNS) {
         const float *query[TILE_COLUMNS];
         for (int r = 0; r < TILE_COLUMNS; r++)
             query[r] = queries + dyn_min(first + r, rows - 1) * size;
         for (int key = 0; key < DYN_STRIP; key += TILE_LANES) {
             vec sum[TILE_COLUMNS][TILE_VECS];
-            multiply_tile(strip + key, DYN_STRIP, size, query, NULL, sum);
+            const float *ahead[TILE_COLUMNS];
+            DYN_UNROLL for (int r = 0; r < TILE_COLUMNS; r++) {
+                ahead[r] = next + (fetched + r) % DYN_STRIP * size;
+                __builtin_prefetch(scores + dyn_min(first + r, rows - 1) * stride + key, 1);
+            }
+            fetched += TILE_COLUMNS;
+            multiply_tile(strip + key, DYN_STRIP, size, query, ahead, sum);
             DYN_UNROLL for (int r = 0; r < TILE_COLUMNS; r++) {
                 DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
                     if (first + r < rows)
