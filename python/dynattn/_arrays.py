@@ -1,8 +1,10 @@
 """Torch tensors and NumPy arrays as C views, with no copy and no import of torch."""
 
 import math
+import struct
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,18 @@ _NUMPY_DTYPES = {
     np.dtype("float16"): _native.F16,
     np.dtype("bool"): _native.BOOL,
 }
-_TORCH_DTYPES = {
-    "torch.float32": _native.F32,
-    "torch.bfloat16": _native.BF16,
-    "torch.float16": _native.F16,
-    "torch.bool": _native.BOOL,
-}
+_pack_tensor = struct.Struct("Pi4q4q").pack  # much quicker than the constructor
+
+
+@cache
+def _torch_dtypes() -> dict[Any, int]:
+    torch = sys.modules["torch"]
+    return {
+        torch.float32: _native.F32,
+        torch.bfloat16: _native.BF16,
+        torch.float16: _native.F16,
+        torch.bool: _native.BOOL,
+    }
 
 
 def is_torch(array: Array) -> bool:
@@ -63,7 +71,7 @@ def view(array: Array, name: str, device: Any = None) -> _native.Tensor:
         elsewhere = not array.is_cpu if device is None else array.device != device
         if elsewhere or array.is_nested or array.is_sparse or array.is_neg():
             raise NotImplementedError(f"{name} must be an ordinary tensor on {device or 'the CPU'}")
-        dtype = _TORCH_DTYPES.get(str(array.dtype))
+        dtype = _torch_dtypes().get(array.dtype)
         address = array.data_ptr()
         strides = array.stride()
         if not address and array.numel():
@@ -72,7 +80,7 @@ def view(array: Array, name: str, device: Any = None) -> _native.Tensor:
             )
     if dtype is None:
         raise TypeError(f"{name} is {array.dtype}; convert it to float32, bfloat16 or float16")
-    return _native.Tensor(address, dtype, tuple(array.shape), strides)
+    return _native.Tensor.from_buffer_copy(_pack_tensor(address, dtype, *array.shape, *strides))
 
 
 def empty_like(model: Array, shape: Sequence[int], *, float32: bool = False) -> Array:

@@ -30,10 +30,10 @@ def attention(
         raise NotImplementedError("dropout_p must be 0: dynattn has no attention dropout")
     keywords.update(attn_mask=attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa)
     if is_torch(query):
-        from . import _torch
+        from ._torch import attention as torch_attention
 
-        return _torch.attention(query, key, value, keywords)
-    return run_attention(query, key, value, **keywords)
+        return torch_attention(query, key, value, keywords)
+    return attend(query, key, value, **keywords)[0]
 
 
 def empty_output(call: Call, query: Array, value: Array, rows_first: bool) -> Array:
@@ -43,7 +43,7 @@ def empty_output(call: Call, query: Array, value: Array, rows_first: bool) -> Ar
     return empty_like(query, shape)
 
 
-def run_attention(
+def attend(
     query: Array,
     key: Array,
     value: Array,
@@ -51,14 +51,11 @@ def run_attention(
     stats: Stats | None = None,
     rows_first: bool = False,
     **keywords: Any,
-) -> Array:
-    """With `rows_first`, the result is laid out in memory as `[..., rows, heads, value size]`."""
-    if getattr(query, "is_cuda", False):
-        from .cuda import _attention as on_gpu
+) -> tuple[Array, Call]:
+    """Checks and runs a call on the CPU.
 
-        return on_gpu.run_attention(
-            query, key, value, stats=stats, rows_first=rows_first, **keywords
-        )
+    With `rows_first`, the result is laid out in memory as `[..., rows, heads, value size]`.
+    """
     check_array(value, "value")
     call = Call(query, key, value, **keywords)
     output = empty_output(call, query, value, rows_first)
@@ -66,4 +63,4 @@ def run_attention(
         library.dynattn_attention(
             call.problem, call.options, call.view(output, "output"), raw_stats
         )
-    return output
+    return output, call

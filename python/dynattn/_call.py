@@ -138,6 +138,7 @@ class Call:
             alignment=_ALIGNMENTS[alignment],
         )
         self._alive: list[Any] = []
+        self.copies: list[Any] = []  # of the few numbers that `problem` points to
         self._set_operands(query, key, value, enable_gqa)
         self._set_window((None, None) if window is None else window)
         self._set_masks(attn_mask, bias)
@@ -201,5 +202,5 @@ class Call:
 
     def _set_small(self, name: str, values: Any, dtype: type, shape: tuple[int, ...]) -> None:
         if values is not None:
-            self._alive.append(small_array(values, dtype, shape, name))
-            setattr(self.problem, name, self._alive[-1].ctypes.data)
+            self.copies.append(small_array(values, dtype, shape, name))
+            setattr(self.problem, name, self.copies[-1].ctypes.data)

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from . import _native
-from ._attention import run_attention
+from . import _native, _repeats
 from ._call import Call
 
 # The first change the output smoothly, so a missing gradient would be a wrong one. The others only
@@ -16,6 +15,14 @@ _NO_GRADIENT = ("attn_mask", "bias", "alibi_slopes", "sinks")
 _TENSOR_KEYWORDS = (*_NO_GRADIENT, "extents", "head_factors", "learned_q", "learned_k")
 
 Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+def _run_forward(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> torch.Tensor:
+    if query.is_cuda:
+        from .cuda._attention import run_attention
+
+        return run_attention(query, key, value, **keywords)
+    return _repeats.run_attention(query, key, value, keywords)
 
 
 def _run_backward(gradient: torch.Tensor, *inputs: torch.Tensor, **keywords: Any) -> Gradients:
@@ -59,8 +66,7 @@ def attention_op(
 ) -> torch.Tensor:
     """`tensors` follows _TENSOR_KEYWORDS, and `literals` is a dictionary of the other keywords."""
     keywords = ast.literal_eval(literals) | _named(tensors)
-    output: torch.Tensor = run_attention(query, key, value, scale=scale, **keywords)
-    return output
+    return _run_forward(query, key, value, keywords | {"scale": scale})
 
 
 @attention_op.register_fake
@@ -118,7 +124,7 @@ class _Differentiable(torch.autograd.Function):
         context.save_for_backward(*inputs)
         context.keywords = {k: v for k, v in keywords.items() if k not in ("stats", "rows_first")}
         query, key, value, *tensors = inputs
-        return run_attention(query, key, value, **keywords, **_named(tensors))
+        return _run_forward(query, key, value, keywords | _named(tensors))
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -142,8 +148,9 @@ def _compiled(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> tor
 
 
 def attention(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> Any:
-    if (query.is_cpu or query.is_cuda) and torch.is_autocast_enabled(query.device.type):
-        dtype = torch.get_autocast_dtype(query.device.type)
+    device = "cuda" if query.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
     if torch.compiler.is_compiling():
         return _compiled(query, key, value, keywords)
@@ -158,4 +165,4 @@ def attention(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> Any
                 )
             tensors = _take_tensors(keywords)
             return _Differentiable.apply(keywords, *inputs[:3], *tensors)  # type: ignore[no-untyped-call,unused-ignore]
-    return run_attention(query, key, value, **keywords)
+    return _run_forward(query, key, value, keywords)

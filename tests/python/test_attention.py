@@ -144,3 +144,39 @@ def test_compiles_as_one_graph_at_two_lengths():
     for length in (100, 170):
         q, mask = torch.randn(1, 2, length, 8), torch.rand(length, length) < 0.9
         torch.testing.assert_close(compiled(q, mask), layer(q, mask))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"is_causal": True},
+        {"method": "xm", "thresholds": (2.0, 0.5), "head_factors": (1.0, 3.0)},
+        {"alibi_slopes": (0.5, 0.1), "extents": ((1, 30, 2, 28),), "window": (9, None)},
+    ],
+)
+def test_a_repeated_call_reads_its_own_tensors(keywords):
+    for _ in range(3):
+        operands = torch.randn(3, 1, 2, 30, 8)
+        stats, expected_stats = dynattn.Stats(), dynattn.Stats()
+        expected = dynattn.attention(*operands.numpy(), stats=expected_stats, **keywords)
+        output = dynattn.attention(*operands, stats=stats, **keywords)
+        assert np.array_equal(output, expected)
+        assert stats.head_kept == expected_stats.head_kept
+
+
+def test_a_call_that_resembles_an_earlier_one_is_still_checked():
+    q, k, v = torch.randn(3, 1, 2, 8, 8)
+    dynattn.attention(q, k, v, tile_rows=2)
+    with pytest.raises(TypeError, match="tile_rows must be an integer"):
+        dynattn.attention(q, k, v, tile_rows=2.0)
+    with pytest.raises(TypeError, match="cache cannot be"):
+        dynattn.attention(q, k, v, tile_rows=2, cache=3)
+    with pytest.raises(NotImplementedError, match="key must be an ordinary tensor"):
+        dynattn.attention(q, k.to("meta"), v, tile_rows=2)
+    torch.testing.assert_close(dynattn.attention(q, k.mT, v, tile_rows=2), sdpa(q, k.mT, v))
+
+
+def test_a_repeated_call_whose_batch_must_be_copied():
+    for _ in range(2):
+        q, k, v = torch.randn(3, 2, 3, 2, 5, 8).transpose(1, 2)
+        torch.testing.assert_close(dynattn.attention(q, k, v), sdpa(q, k, v))

@@ -62,8 +62,8 @@ def _hand_over(
 
 def run_attention(
     *operands: torch.Tensor,
-    stats: Stats | None,
-    rows_first: bool,
+    stats: Stats | None = None,
+    rows_first: bool = False,
     or_dense: bool = False,
     **keywords: Any,
 ) -> torch.Tensor:
