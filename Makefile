@@ -69,9 +69,10 @@ FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-r
 fuzz: .venv/dependencies
 	$(call build,fuzz,-DCMAKE_C_COMPILER=clang -DDYNATTN_OPENMP=OFF -DCMAKE_BUILD_TYPE=Fuzz \
 		-DCMAKE_C_FLAGS='$(FUZZ_FLAGS)') --target dynattn_static
-	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -Iinclude tests/fuzz/fuzz_api.c build/fuzz/src/libdynattn.a \
+	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -Iinclude tests/fuzz/*.c sim/*.c build/fuzz/src/libdynattn.a \
 		-o build/fuzz/fuzz_api
-	cd build/fuzz && mkdir -p corpus && ./fuzz_api -max_len=256 -max_total_time=$(SECONDS) corpus
+	cd build/fuzz && mkdir -p corpus && \
+		./fuzz_api -max_len=256 -len_control=0 -timeout=10 -max_total_time=$(SECONDS) corpus
 
 test-python: setup
 	pytest

@@ -1,56 +1,9 @@
 /* A libFuzzer target for the public C API. Memory is always as large as its description says;
  * sizes, options, numbers and patterns are otherwise hostile. Run it with `make fuzz`. */
-#include <dynattn/dynattn.h>
+#include "bytes.h"
+#include "simulator.h"
 
 #include <stdlib.h>
-
-static const uint8_t *input;
-static size_t input_size, position;
-static void *owned[64];
-static int owned_count;
-
-static int byte(void) {
-    return position < input_size ? input[position++] : 0;
-}
-
-/* Mostly `usual`, which zero bytes give too, and else something extreme. */
-static int64_t mostly(int64_t usual) {
-    static const int64_t extremes[] = {-1,        0,        1, 3, 64, 257, DYNATTN_MAX_LENGTH,
-                                       INT32_MAX, INT32_MIN};
-    int x = byte();
-    return x < 247 ? usual : extremes[x - 247];
-}
-
-static double mostly_real(double usual) {
-    static const double extremes[] = {NAN, INFINITY, -INFINITY, 0, -1, 1e-40, 3e38, 1e300, 0.5};
-    int x = byte();
-    return x < 247 ? usual : extremes[x - 247];
-}
-
-static void *own(size_t bytes) {
-    return owned[owned_count++] = calloc(bytes ? bytes : 1, 1);
-}
-
-static dynattn_tensor tensor(int dtype, int64_t b, int64_t h, int64_t rows, int64_t columns) {
-    size_t bytes = (size_t)(b * h * rows * columns) * (dtype == 0 ? 4 : dtype == 3 ? 1 : 2);
-    uint8_t *data = own(bytes);
-    uint32_t state = (uint32_t)byte();
-    int wildness = byte() % 4; /* tame, a few wild numbers, any bits, or zeros */
-    for (size_t i = 0; i < bytes && wildness < 3; i++) {
-        state = state * 1664525 + 1013904223;
-        int tame = wildness == 0 || (wildness == 1 && (state >> 8) % 512);
-        data[i] = (uint8_t)(tame && i % 2 ? (state >> 24 & 0x80) | 0x3F : state >> 24);
-    }
-    dynattn_tensor t = dynattn_contiguous(data, (dynattn_dtype)dtype, b, h, rows, columns);
-    int axis = byte() % 4;
-    const int64_t lies[] = {-1, 0, DYNATTN_MAX_LENGTH + 1, INT64_MAX, INT64_MIN};
-    int lie = byte() - 250;
-    if (lie >= 0 && lie < 5)
-        t.shape[axis] = lies[lie];
-    if (lie == 5)
-        t.stride[axis] = INT64_MAX;
-    return t;
-}
 
 static float *per_head(int64_t heads) {
     if (byte() < 200)
@@ -164,12 +117,25 @@ static void use_cache(const dynattn_problem *p, dynattn_options o, const dynattn
     dynattn_cache_destroy(o.cache);
 }
 
+static void use_projection(const int64_t n[7]) {
+    int64_t reduced = byte() % 12;
+    dynattn_projection p = {.size = sizeof p};
+    p.input = tensor(byte() % 3, n[0], 1, n[4], n[5]);
+    p.reduction = tensor(byte() % 3, 1, 1, reduced, n[5]);
+    p.weights = tensor(byte() % 3, 1, n[1], n[6], reduced + 1);
+    if (byte() > 128) {
+        int64_t turned = byte() % 12;
+        p.cos = tensor(byte() % 3, n[0], 1, n[4], turned);
+        p.sin = tensor(byte() % 3, n[0], 1, n[4], turned);
+    }
+    dynattn_tensor output = tensor(byte() % 3, n[0], n[1], n[4], n[6]);
+    dynattn_project(&p, NULL, &output);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    input = data;
-    input_size = size;
-    position = 0;
+    begin_input(data, size);
     /* Batch, heads, key heads, rows, keys, head size, value size. */
     const int bounds[7] = {3, 4, 3, 48, 256, 20, 20};
     int64_t n[7];
@@ -182,7 +148,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     dynattn_tensor estimates = tensor(byte() % 3, n[0], n[1], n[3], n[4]);
     dynattn_stats stats = dynattn_default_stats();
     dynattn_pattern pattern = {.size = sizeof pattern};
-    int entry = byte() % 6;
+    int entry = byte() % 8;
     if (entry == 0) {
         dynattn_attention(&p, &o, &output, &stats);
     } else if (entry == 1) {
@@ -195,13 +161,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         gradients.k = tensor(DYNATTN_F32, n[0], n[2], n[4], n[5]);
         gradients.v = tensor(DYNATTN_F32, n[0], n[2], n[4], n[6]);
         dynattn_backward(&p, &o, &gradients);
+    } else if (entry == 6) {
+        use_projection(n);
+    } else if (entry == 7) {
+        use_simulator();
     } else if (!dynattn_select(&p, &o, entry == 4 ? &estimates : NULL, &pattern, &stats)) {
         use_pattern(&p, &pattern, &output);
     }
     if (stats.kept < 0 || stats.kept > stats.visible)
         abort();
     dynattn_pattern_release(&pattern);
-    while (owned_count > 0)
-        free(owned[--owned_count]);
+    free_owned();
     return 0;
 }
