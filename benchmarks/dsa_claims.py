@@ -12,10 +12,10 @@ import typer
 
 import dynattn
 from dynattn import dsa
+from dynattn._tasks.evaluate import load_task
+from dynattn._tasks.models import load_model
+from dynattn._tasks.task import Source, Tally, Task, add_tally
 from dynattn.hf._switch import switch_of
-from dynattn.tasks.evaluate import load_task
-from dynattn.tasks.models import load_model
-from dynattn.tasks.task import Source, Tally, Task, add_tally
 
 LOW_BIT_COST = (4 / 32) ** 2  # a multiplier's size goes as the square of its bits
 

@@ -1,6 +1,6 @@
 """Fine-tunes a small language model through sparse attention, and shows how much quality returns.
 
-    python examples/finetune.py [--model NAME] [--text FILE] [--steps N]
+    python examples/finetune.py --text FILE [--model NAME] [--steps N]
 
 Fine-tuning also adapts a model to the text, so each method is set against a dense model that had
 the same steps.
@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import torch
+import transformers
 import typer
 
 import dynattn
 from dynattn import dsa
-from dynattn.tasks.models import load_model, load_tokenizer
-from dynattn.tasks.text import load_text, token_windows
 
 SCORE_ERROR_WEIGHT = 0.01  # DSA's lambda
 METHODS: dict[str, dict[str, Any]] = {
@@ -55,17 +54,21 @@ def fine_tune(
 
 
 def main(
+    text: Annotated[Path, typer.Option(exists=True, dir_okay=False, help="A UTF-8 text file.")],
     name: Annotated[str, typer.Option("--model")] = "distilbert/distilgpt2",
-    text: Annotated[Path | None, typer.Option(help="By default, Python's documentation.")] = None,
-    steps: Annotated[int, typer.Option(min=1, help="Each takes one window.")] = 24,
-    length: Annotated[int, typer.Option(min=2, help="Tokens in a window.")] = 128,
-    held_out: Annotated[int, typer.Option(min=1, help="Windows to score.")] = 6,
+    steps: Annotated[int, typer.Option(min=1, help="Each takes one window.")] = 100,
+    length: Annotated[int, typer.Option(min=2, help="Tokens in a window.")] = 256,
+    held_out: Annotated[int, typer.Option(min=1, help="Windows to score.")] = 16,
     rate: float = 1e-4,
 ) -> None:
-    tokenizer = load_tokenizer(name)
-    windows = token_windows(tokenizer, load_text(text), length, steps + held_out)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(text.read_text("utf-8-sig"), verbose=False)["input_ids"]
+    needed = (steps + held_out) * length
+    if len(tokens) < needed:
+        raise typer.BadParameter(f"{text} has {len(tokens)} tokens, and this run needs {needed}")
+    windows = torch.tensor(tokens[:needed]).view(-1, length)
     train = windows[torch.randperm(steps, generator=torch.Generator().manual_seed(0))]
-    original = load_model(name, "AutoModelForCausalLM")
+    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32").eval()
 
     print("method  sparsity  perplexity before  after  loss against dense before  after")
     dense = None

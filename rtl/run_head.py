@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dynattn._captures import Layer, read_capture
-from dynattn._files import check_writable, replacing
+from dynattn._files import check_outputs, replacing
 
 
 def run(bench: Path, layer: Layer, head: int, length: int, causal: bool, wave: Path | None) -> None:
@@ -48,8 +48,7 @@ def main() -> None:
         _, heads, tokens, _ = layer.q.shape
         head = check("head", given.head, 0, heads - 1)
         length = tokens if given.length is None else check("length", given.length, 1, tokens)
-        if given.wave:
-            check_writable(given.wave)
+        check_outputs([("--wave", given.wave, ())], [given.capture])
         run(given.bench.resolve(), layer, head, length, layer.causal or given.causal, given.wave)
     except (OSError, ValueError) as error:
         sys.exit(str(error))

@@ -16,7 +16,7 @@ def _sum_lists(first: list[int], second: list[int]) -> list[int]:
     return [a + b for a, b in zip_longest(first, second, fillvalue=0)]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Stats:
     """Pass one as `stats=`. Counts and times add up over calls; the rest describes the last."""
 

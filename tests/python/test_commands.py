@@ -9,9 +9,9 @@ import transformers
 from safetensors.numpy import save_file
 
 from dynattn._captures import Capture, Layer, read_capture, write_capture
+from dynattn._cli.common import DEFAULT_MODEL
 from dynattn._files import replacing
-from dynattn.cli._common import DEFAULT_MODEL
-from dynattn.tasks.text import load_text
+from dynattn._tasks.text import load_text
 
 
 def test_eval_reports_the_models_own_perplexity_and_a_small_loss(run_command):
@@ -52,6 +52,8 @@ def test_a_windows_text_file_reads_like_a_clean_one(tmp_path):
         (["eval", "--set", "colour=3"], "colour is not an option"),
         (["eval", "--set", "tile_rows"], "NAME=VALUE"),
         (["capture", "--output", "absent/a.safetensors"], "cannot write"),
+        (["capture", "--text", "short.txt", "--output", "./short.txt"], "would overwrite"),
+        (["bench", "newer.safetensors", "--output", "newer.safetensors"], "would overwrite"),
         (["bench", "short.txt"], "not a usable capture"),
         (["bench", "foreign.safetensors"], "did not write it"),
         (["bench", "newer.safetensors"], "needs a newer dynattn"),

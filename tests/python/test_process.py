@@ -1,7 +1,9 @@
 """What only a new process shows."""
 
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -23,7 +25,7 @@ def test_importing_needs_numpy_alone():
 def test_a_command_without_the_extra_says_how_to_install_it():
     result = run(
         "import sys; sys.modules['torch'] = None; sys.argv = ['dynattn', 'eval']\n"
-        "from dynattn.cli import main; main()"
+        "from dynattn._cli import main; main()"
     )
     assert (
         result.stderr
@@ -39,3 +41,31 @@ def test_one_openmp_runtime_is_mapped(order):
         r"print(len(set(re.findall(r'\S*/lib[gi]?omp\S*', open('/proc/self/maps').read()))))"
     )
     assert result.stdout == "1\n", result.stderr
+
+
+def test_ctrl_c_ends_a_command_inside_a_long_call_and_leaves_no_file(tmp_path):
+    script = """
+import numpy, pathlib, dynattn
+from dynattn._cli import app, main
+from dynattn._files import replacing
+
+@app.command()
+def hours():
+    x = numpy.broadcast_to(numpy.ones((1, 64), "f4"), (1 << 24, 64))
+    with replacing(pathlib.Path("result.json")) as partial:
+        partial.write_text("half")
+        print("writing", flush=True)
+        dynattn.attention(x, x, x[:, :1], method="dense", threads=1)
+
+main()
+"""
+    command = [sys.executable, "-c", script, "hours"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"writing\n"
+            time.sleep(0.3)  # so that the signal finds it in C
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+    assert not list(tmp_path.iterdir())

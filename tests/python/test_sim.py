@@ -138,3 +138,12 @@ def test_bad_activations_are_refused():
     good = activations()
     with pytest.raises(ValueError, match="finite"):
         sim.Activations(good.q, good.k, good.v * np.nan)
+
+
+def test_version_1_files_open(root):
+    design = sim.Design.load(root / "tests" / "formats" / "design-1.toml")
+    changes = {"arrays": 8, "block_scheduling": 0, "dram_gb_per_s": float("inf")}
+    assert design == sim.Design.load("dynax-s").replace("wide", **changes)
+    table = sim.EnergyTable.load(root / "tests" / "formats" / "energy-1.toml")
+    events = [("dram", 0), ("multiply", 128), ("add", 8), ("sram", 8192)]
+    assert [table.picojoules(*event) for event in events] == pytest.approx([10, 2, 0.5, 0.5])

@@ -27,7 +27,7 @@ def run(tmp_path, monkeypatch, run_command):
 def test_a_mask_and_a_capture_need_no_torch(run):
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 2, 40, 32)).astype("f2")
     write_capture(Capture("toy", [Layer("0", q, k, v, True, 0.5)]), Path("toy.safetensors"))
-    script = "import sys; sys.modules['torch'] = None; from dynattn.cli import main; main()"
+    script = "import sys; sys.modules['torch'] = None; from dynattn._cli import main; main()"
     for source, visible in [
         ("--mask=mask.npy", MASK.size),
         ("--activations=toy.safetensors", 1640),
@@ -142,7 +142,7 @@ ENERGY = (Path(sim.__file__).parent / "tables" / "45nm.toml").read_text()
         ("gpt2", "", "exactly one"),
         ("--head-size 5000", "", "head_size"),
         ("--plot bars.doc", "", "must end in"),
-        ("--output trace.json", "", "already uses"),
+        ("--output trace.json", "", "would overwrite"),
         ("--output nowhere/out.csv", "", "cannot write"),
     ],
 )

@@ -9,13 +9,13 @@ import torch
 from tiny_models import make_model, save_model, words
 
 import dynattn
-from dynattn.cli.tune import parse_loss
-from dynattn.tasks.evaluate import load_task
-from dynattn.tasks.task import Source
-from dynattn.tuning import curves, search
-from dynattn.tuning.allocation import Allocator
-from dynattn.tuning.curves import FACTORS, CurveRecorder, LayerCurves
-from dynattn.tuning.sensitivity import measure_sensitivity
+from dynattn._cli.tune import parse_loss
+from dynattn._tasks.evaluate import load_task
+from dynattn._tasks.task import Source
+from dynattn._tuning import curves, search
+from dynattn._tuning.allocation import Allocator
+from dynattn._tuning.curves import FACTORS, CurveRecorder, LayerCurves
+from dynattn._tuning.sensitivity import measure_sensitivity
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from .. import hf
-from ..hf._profiles import layer_names
+from ..hf._identity import layer_names, name_of
 from ._inputs import LayerInput, rotate, take_input, watch
 from ._layer import Layer
-from ._predictors import Predictors, name_of
+from ._predictors import Predictors
 
 Progress = Callable[[float], None]  # told the fraction done
 Observe = Callable[[str, LayerInput, torch.Tensor, torch.Tensor, dict[str, Any]], None]

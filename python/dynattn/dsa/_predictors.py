@@ -1,7 +1,6 @@
 """A model's predictors, their file, and how they join its attention calls."""
 
 import json
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from .._files import replacing
-from ..hf._profiles import RUNNING_OPTIONS, layer_names, sample_weights
+from ..hf._identity import has_weights, layer_names, name_of, sample_weights
+from ..hf._profiles import RUNNING_OPTIONS
 from ._inputs import take_input, watch
 from ._layer import Layer, score_error
 
 FORMAT, VERSION = "dynattn-predictors", 1
-_ROUNDING = 0.01  # above what a change of number type does to the model's weights
-
-
-def name_of(model: torch.nn.Module) -> str:
-    return str(getattr(model, "name_or_path", "") or type(model).__name__)
 
 
 def _real_tokens(query: torch.Tensor, extents: Any) -> torch.Tensor:
@@ -69,8 +64,7 @@ class Predictors(torch.nn.Module):
     def load(cls, path: str | os.PathLike[str], model: torch.nn.Module) -> "Predictors":
         """Refuses a file that was made for another model."""
         predictors, sample = read_file(Path(path))
-        own = sample_weights(model, list(predictors._names_in(model).values()))
-        if len(own) != len(sample) or not math.dist(own, sample) <= _ROUNDING * math.hypot(*sample):
+        if not has_weights(model, list(predictors._names_in(model).values()), sample):
             raise predictors._refusal(model, "has other weights")
         return predictors
 

@@ -8,7 +8,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.bloom.modeling_bloom import BloomAttention, build_alibi_tensor
 
 from ._masks import LazyMask
-from ._switch import NAME, switch_of
+from ._switch import ADAPTED, NAME, switch_of
 
 
 def _positions(module: Any, alibi: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
@@ -65,4 +65,5 @@ def adapt_bloom() -> None:
         chosen: Any = _forward if boolean or switch_of(module)[0] else own
         return chosen(module, *arguments, **keywords)
 
+    ADAPTED.add(BloomAttention.__module__)
     BloomAttention.forward = forward  # type: ignore[method-assign,assignment]

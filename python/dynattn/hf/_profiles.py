@@ -1,37 +1,18 @@
 """Profiles: a method's options and each head's factor, for one model."""
 
 import json
-import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
 
 from .._call import make_options
 from .._files import read_text, replacing
+from ._identity import has_weights, layer_names, name_of
 
 FORMAT, VERSION = "dynattn-profile", 1
 RUNNING_OPTIONS = ("threads", "isa")
-_WEIGHTS_PER_LAYER = 8
-_ROUNDING = 0.01  # above what a change of number type does to the weights
-
-
-def layer_names(model: torch.nn.Module) -> dict[str, str]:
-    """Each module's name in a profile, which no task head or wrapper alters, to its name here."""
-    base = next(m for m in model.modules() if isinstance(m, PreTrainedModel)).base_model
-    inside = {id(module): name for name, module in base.named_modules()}
-    return {inside.get(id(module), f"/{name}"): name for name, module in model.named_modules()}
-
-
-def sample_weights(model: torch.nn.Module, layers: list[str]) -> list[float]:
-    """The first few weights of each layer, which tell models of one shape apart."""
-    found: list[float] = []
-    for layer in layers:
-        matrices = [p for p in model.get_submodule(layer).parameters() if p.ndim == 2]
-        found += matrices[0][0, :_WEIGHTS_PER_LAYER].tolist() if matrices else []
-    return [float(f"{weight:.4g}") for weight in found]
 
 
 def _are_numbers(values: Any) -> bool:
@@ -97,14 +78,11 @@ class Profile:
     def layer_options(self, model: torch.nn.Module) -> dict[str, dict[str, Any]]:
         """By module name. Refuses another model."""
         names = layer_names(model)
-        this = getattr(model, "name_or_path", "") or type(model).__name__
-        refusal = f"the profile was made for {self.model}, and {this}"
+        refusal = f"the profile was made for {self.model}, and {name_of(model)}"
         for layer in self.head_factors:
             if layer not in names:
                 raise ValueError(f"{refusal} has no layer {layer}")
-        weights = sample_weights(model, [names[layer] for layer in self.head_factors])
-        allowed = _ROUNDING * math.hypot(*self.weights)
-        if len(weights) != len(self.weights) or not math.dist(weights, self.weights) <= allowed:
+        if not has_weights(model, [names[layer] for layer in self.head_factors], self.weights):
             raise ValueError(f"{refusal} has other weights")
         return {names[layer]: {"head_factors": x} for layer, x in self.head_factors.items()}
 

@@ -16,11 +16,12 @@ from .._stats import Stats
 from ._profiles import take_profile
 
 NAME = "dynattn"
+ADAPTED: set[str] = set()  # modelling files that an adapter of ours leads to the interface
 
 Observer = Callable[[str, torch.Tensor, torch.Tensor, torch.Tensor, dict[str, Any]], Any]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Switch:
     """What `enable` returns: a model's settings, and what its attention has done since."""
 
@@ -57,8 +58,7 @@ def uses_interface(module_name: str) -> bool:
     """Whether a modelling file looks its attention function up by name. True if unknown."""
     module = sys.modules.get(module_name)
     known = module is not None and module_name.startswith("transformers.models.")
-    adapted = module_name.endswith(".modeling_bloom")
-    return not known or adapted or hasattr(module, "ALL_ATTENTION_FUNCTIONS")
+    return not known or module_name in ADAPTED or hasattr(module, "ALL_ATTENTION_FUNCTIONS")
 
 
 def switch_of(module: torch.nn.Module) -> tuple[Switch | None, str]:
@@ -89,15 +89,16 @@ def _take_predictors(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     return others, predictors
 
 
-def check_options(options: dict[str, Any]) -> None:
-    """Raises now what the first forward pass would."""
-    options, _ = _take_predictors(options)
+def check_options(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Raises now what the first forward pass would. Gives `attention`'s options, and predictors."""
+    options, predictors = _take_predictors(options)
     if "cache" in options:
         raise TypeError("cache is not an option of enable, which keeps its own")
     heads = len(options["head_factors"]) if options.get("head_factors") is not None else 1
     make_options(options, heads)
     nothing = np.zeros((1, heads, 0, 1), np.float32)
     attention(nothing, nothing, nothing, **options)
+    return options, predictors
 
 
 def enable(model: torch.nn.Module, **options: Any) -> Switch:
@@ -112,10 +113,9 @@ def enable(model: torch.nn.Module, **options: Any) -> Switch:
     ):
         raise NotImplementedError(unserved(type(model).__name__))
     options, profile = take_profile(options)
-    check_options(options)
+    options, predictors = check_options(options)
     layer_options = profile.layer_options(model) if profile else {}
-    options, predictors = _take_predictors(options)
-    switch = Switch(options, _layer_options=layer_options)
+    switch = Switch(options=options, _layer_options=layer_options)
     if predictors is not None:
         from ..dsa._predictors import Attachment
 

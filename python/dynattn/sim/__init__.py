@@ -1,10 +1,10 @@
 """Cycle-level simulation of sparse attention accelerators. See docs/simulator.md."""
 
-from .design import Design, presets, sweep
-from .energy import EnergyTable
-from .layers import Activations, Mask
-from .run import front, simulate
-from .timeline import Timeline
+from ._design import Design, presets, sweep
+from ._energy import EnergyTable
+from ._layers import Activations, Mask
+from ._run import front, simulate
+from ._timeline import Timeline
 
 __all__ = [
     "Activations",

@@ -1,6 +1,5 @@
 """Speed against length, one panel for each type and thread count."""
 
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -28,7 +27,7 @@ def _draw_panel(axes: Any, cases: list[dict[str, Any]]) -> None:
     axes.legend()
 
 
-def draw(report: dict[str, Any], path: Path) -> None:
+def draw_speed(report: dict[str, Any]) -> Figure:
     panels: dict[tuple[str, int], list[dict[str, Any]]] = {}
     for case in sorted(report["cases"], key=lambda case: case["length"]):
         panels.setdefault((case["dtype"], case["threads"]), []).append(case)
@@ -38,4 +37,4 @@ def draw(report: dict[str, Any], path: Path) -> None:
     for place, cases in enumerate(panels.values(), 1):
         _draw_panel(figure.add_subplot(rows, columns, place), cases)
     figure.suptitle("{model}, {cpu}".format_map(report), fontsize="medium", parse_math=False)
-    figure.savefig(path, dpi=110)
+    return figure

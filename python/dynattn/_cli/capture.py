@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from .._captures import write_capture
-from .._files import check_writable
-from ._common import DEFAULT_MODEL, Length, Model, Text, showing_progress
+from .._files import check_outputs
+from .common import DEFAULT_MODEL, Length, Model, Text, showing_progress
 
 
 def command(
@@ -18,9 +18,9 @@ def command(
     every: Annotated[int, typer.Option(min=1, help="Keep one layer in this many.")] = 1,
 ) -> None:
     """Save the q, k and v of a model's global attention layers, for bench and sim."""
-    check_writable(output)
+    check_outputs([("--output", output, ())], [text])
     with showing_progress("Capturing") as progress:
-        from ..tasks.capture import capture
+        from .._tasks.capture import capture
 
         captured = capture(model, text, length, every, progress)
     write_capture(captured, output)

@@ -8,7 +8,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from ._common import (
+from .common import (
     DEFAULT_MODEL,
     Dtype,
     Json,
@@ -21,7 +21,7 @@ from ._common import (
     method_options,
     showing_progress,
 )
-from ._data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
+from .data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
 
 _LABELS = {
     "f1": "F1",
@@ -79,8 +79,8 @@ def command(
     if predictors:
         options = {"method": "dsa"} | options | {"predictors": str(predictors)}
     with showing_progress("Running dense and sparse") as progress:
-        from ..tasks.evaluate import check_settings, evaluate, load_task
-        from ..tasks.task import Source
+        from .._tasks.evaluate import check_settings, evaluate, load_task
+        from .._tasks.task import Source
 
         check_settings([options])
         source = Source(text, length, windows, skip, column_names(columns))

@@ -1,4 +1,4 @@
-"""Pictures of results."""
+"""Simulated designs, by latency and energy."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .run import Result, front
+from ..sim._run import Result, front
 
 MAX_LABELS = 16
 

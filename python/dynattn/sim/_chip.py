@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from .._pattern import Pattern
 from . import _native
+from ._design import Design
 from ._native import library
-from .design import Design
 
 Floats = NDArray[np.float32]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich import box
 from rich.table import Table
 
-from .run import Result, front
+from ._run import Result, front
 
 Row = tuple[str, Callable[[Result], str]]
 

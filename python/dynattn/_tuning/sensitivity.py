@@ -8,8 +8,8 @@ import torch
 
 from .. import hf
 from .._attention import attention
-from ..tasks.comparison import Progress
-from ..tasks.task import Task
+from .._tasks.comparison import Progress
+from .._tasks.task import Task
 
 
 def _random_direction(logits: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

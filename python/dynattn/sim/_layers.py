@@ -10,8 +10,8 @@ import numpy as np
 from .._attention import attention
 from .._pattern import Pattern
 from .._stages import execute, select
-from .chip import chip_select, pattern_of_heads
-from .design import Design
+from ._chip import chip_select, pattern_of_heads
+from ._design import Design
 
 # They only choose the pattern, so they do nothing to a mask.
 SELECTION_KEYS = ("threshold_high", "threshold_low", "threshold", "density")
@@ -100,7 +100,7 @@ class Activations:
         self._last = _rule_of(design), pattern
         return output
 
-    def squared_errors(self, design: Design) -> dict[str, float]:
+    def _squared_errors(self, design: Design) -> dict[str, float]:
         """Of the output against the library's in f32; "reference" is dense attention's size."""
         output = self.output_for(design)
         dense = attention(*self._floats(), method="dense", **self._problem())

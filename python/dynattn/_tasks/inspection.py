@@ -7,8 +7,8 @@ import torch
 
 from .. import hf
 from .._pattern import Pattern
+from .._pictures.head import Floats, HeadView
 from .._stages import predict, select
-from ..pictures.head import Floats, HeadView
 from .comparison import Progress
 from .task import Task
 

@@ -7,6 +7,7 @@ import typer
 
 from .. import __version__, instruction_sets
 from . import bench, capture, compare, eval, show, sim, train, tune
+from .interrupt import stopping_promptly
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("eval")(eval.command)
@@ -41,6 +42,7 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="dynattn")
+        with stopping_promptly():
+            app(prog_name="dynattn")
     except (ValueError, NotImplementedError, OSError, MemoryError, ModuleNotFoundError) as error:
         sys.exit(f"dynattn: {' '.join(str(error).split())}")

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from .._files import check_writable
-from ._common import DEFAULT_MODEL, Json, Model, Text, console, showing_progress
+from .._files import check_outputs
+from .common import DEFAULT_MODEL, Json, Model, Text, console, showing_progress
 
 _USUAL_LENGTH = 512
 _HELD_OUT_SHARE = 8  # one more window for every this many
@@ -24,9 +24,9 @@ def _train(
     measuring: dict[str, Any],
 ) -> dict[str, Any]:
     from .. import dsa
+    from .._tasks.models import choose_length, load_config, load_model, load_tokenizer
+    from .._tasks.text import load_text, token_windows
     from ..hf._switch import check_options
-    from ..tasks.models import choose_length, load_config, load_model, load_tokenizer
-    from ..tasks.text import load_text, token_windows
 
     check_options({"predictors": output, **measuring})
     prose = load_text(text)
@@ -70,11 +70,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Fit DSA's predictors to a frozen model, for enable and eval to load."""
-    check_writable(output)
+    check_outputs([("--output", output, ())], [text])
     if not 0 < ratio <= 1:
         raise ValueError(f"--ratio is {ratio}, but must be above 0 and at most 1")
-    if text and output.exists() and output.samefile(text):
-        raise ValueError("--output would overwrite --text")
     fitting, measuring = {"ratio": ratio, "random": random}, {"density": density, "bits": bits}
     report = _train(model, text, output, length, windows, fitting, measuring)
     if as_json:

@@ -9,24 +9,19 @@ import typer
 
 from .._captures import read_capture
 from .._extras import require_torch_extra
-from .._files import check_writable, replacing
+from .._files import PICTURE_SUFFIXES, check_outputs, replacing
 from ..sim import Activations, Design, EnergyTable, Timeline, simulate
 from ..sim import sweep as sweep_design
-from ..sim.design import unknown_key
-from ..sim.files import as_json, read_mask, write_csv
-from ..sim.layers import SELECTION_KEYS, Layer
-from ..sim.run import Result
-from ..sim.table import detail_table, sweep_table
-from ._common import Length, Text, console, showing_progress
+from ..sim._design import unknown_key
+from ..sim._files import as_json, read_mask, write_csv
+from ..sim._layers import SELECTION_KEYS, Layer
+from ..sim._run import Result
+from ..sim._table import detail_table, sweep_table
+from .common import Length, Text, console, showing_progress
 
 Values = dict[str, list[float]]
 
 DESIGNS_IN_A_TABLE = 4
-_SUFFIXES = {
-    "--output": (".json", ".csv"),
-    "--plot": (".png", ".svg", ".pdf"),
-    "--timeline": (".json",),
-}
 
 
 def _parse_values(flag: str, settings: list[str]) -> Values:
@@ -78,18 +73,6 @@ def _check_flags(sources: dict[str, Any], needs: dict[str, tuple[Any, ...]]) -> 
             raise ValueError(f"{flag} goes with {' or '.join(allowed)}, not with {given[0]}")
 
 
-def _check_destinations(paths: dict[str, list[Path | None]], inputs: list[Any]) -> None:
-    taken = {Path(name).resolve() for name in inputs if name is not None}
-    for flag, suffixes in _SUFFIXES.items():
-        for path in filter(None, paths[flag]):
-            if path.suffix not in suffixes:
-                raise ValueError(f"{flag} {path} must end in {' or '.join(suffixes)}")
-            if path.resolve() in taken:
-                raise ValueError(f"{flag} {path} names a file that this command already uses")
-            check_writable(path)
-            taken.add(path.resolve())
-
-
 def _load_activations(
     model: str | None, text: Path | None, length: int | None, file: Path | None
 ) -> tuple[list[Layer], dict[str, Any]]:
@@ -98,7 +81,7 @@ def _load_activations(
     else:
         require_torch_extra()
         with showing_progress("Capturing") as progress:
-            from ..tasks.capture import capture
+            from .._tasks.capture import capture
 
             captured = capture(str(model), text, length, 1, progress)
     source = {"activations": str(file)} if file else {"text": text and str(text)}
@@ -124,10 +107,10 @@ def _write_files(
             else:
                 partial.write_text(as_json(results) + "\n")
     if plot:
-        from ..sim.plots import draw_bars, draw_front
+        from .._pictures import save
+        from .._pictures.designs import draw_bars, draw_front
 
-        with replacing(plot) as partial:
-            (draw_front if swept else draw_bars)(results).savefig(partial, dpi=130)
+        save((draw_front if swept else draw_bars)(results), plot)
 
 
 def _print_tables(results: list[Result], swept_keys: list[str]) -> None:
@@ -189,8 +172,9 @@ def command(
             "--accuracy": (accuracy, "MODEL", "--activations"),
         },
     )
-    _check_destinations(
-        {"--output": [*(output or ())], "--plot": [plot], "--timeline": [timeline]},
+    reports = [("--output", path, (".json", ".csv")) for path in output or ()]
+    check_outputs(
+        [*reports, ("--plot", plot, PICTURE_SUFFIXES), ("--timeline", timeline, (".json",))],
         [text, activations, mask, energy, *(design or ())],
     )
     fixed, swept = _parse_values("--set", settings or []), _parse_values("--sweep", sweep or [])

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from .. import methods
-from ._common import (
+from .._files import PICTURE_SUFFIXES, check_outputs
+from .common import (
     DEFAULT_MODEL,
     Method,
     Model,
@@ -15,7 +16,7 @@ from ._common import (
     method_options,
     showing_progress,
 )
-from ._data import Columns, Data, Skip, TaskName, column_names
+from .data import Columns, Data, Skip, TaskName, column_names
 
 _USUAL_LENGTH = 1024
 
@@ -41,17 +42,17 @@ def command(
     settings: Settings = None,
 ) -> None:
     """Draw a head's attention, estimate, pattern and blocks, and every head's density."""
-    from ..pictures import check_picture_path, save
-    from ..pictures.head import draw_head
+    from .._pictures import save
+    from .._pictures.head import draw_head
 
-    check_picture_path(output)
+    check_outputs([("--output", output, PICTURE_SUFFIXES)], [text, profile])
     options = method_options(method, threshold, settings)
     options |= {"profile": str(profile)} if profile else {}
     with showing_progress("Running") as progress:
-        from ..tasks.evaluate import check_settings, load_task
-        from ..tasks.inspection import inspect_head
-        from ..tasks.models import load_model
-        from ..tasks.task import Source
+        from .._tasks.evaluate import check_settings, load_task
+        from .._tasks.inspection import inspect_head
+        from .._tasks.models import load_model
+        from .._tasks.task import Source
 
         check_settings([options])
         source = Source(text, length, 1, skip, column_names(columns), usual_length=_USUAL_LENGTH)

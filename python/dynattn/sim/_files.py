@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from .layers import Mask
-from .run import Result
+from ._layers import Mask
+from ._run import Result
 
 
 def _read_tensor(path: Path, name: str | None) -> Any:

@@ -10,8 +10,8 @@ from rich import box
 from rich.table import Table
 
 from .._captures import read_capture
-from .._files import check_writable, replacing
-from ._common import (
+from .._files import PICTURE_SUFFIXES, check_outputs, replacing
+from .common import (
     Dtype,
     Json,
     Method,
@@ -85,13 +85,10 @@ def command(
 ) -> None:
     """Replay captured activations, and race dynattn against PyTorch."""
     options = method_options(method, threshold, settings)
-    for path in filter(None, (output, plot)):
-        check_writable(path)
-    if plot and plot.suffix not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot {plot} must end in .png, .svg or .pdf")
+    check_outputs([("--output", output, ()), ("--plot", plot, PICTURE_SUFFIXES)], [capture])
     captured = read_capture(capture)
     with showing_progress("Benchmarking") as progress:
-        from ..bench.suite import Plan, run_suite
+        from .._bench.suite import Plan, run_suite
 
         dtypes = [kind.torch_name for kind in dtype or (Dtype.f32, Dtype.bf16)]
         plan = Plan(length or [], dtypes, threads or [], inputs, decode, flex, rounds, options)
@@ -100,10 +97,10 @@ def command(
         with replacing(output) as partial:
             partial.write_text(json.dumps(report, indent=2))
     if plot:
-        from ..bench.plot import draw
+        from .._pictures import save
+        from .._pictures.speed import draw_speed
 
-        with replacing(plot) as partial:
-            draw(report, partial)
+        save(draw_speed(report), plot)
     if as_json:
         print(json.dumps(report, indent=2))
         return

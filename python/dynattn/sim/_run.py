@@ -9,10 +9,10 @@ from typing import Any
 
 from .._call import whole_number
 from . import _native
-from .design import Design
-from .energy import EnergyTable
-from .layers import Activations, Layer
-from .timeline import Timeline
+from ._design import Design
+from ._energy import EnergyTable
+from ._layers import Activations, Layer
+from ._timeline import Timeline
 
 Result = dict[str, Any]
 
@@ -61,7 +61,7 @@ def _accuracy(design: Design, layers: Sequence[Layer]) -> dict[str, float]:
     for layer in layers:
         if not isinstance(layer, Activations):
             raise ValueError("accuracy needs activations; a mask has no values")
-        for name, value in layer.squared_errors(design).items():
+        for name, value in layer._squared_errors(design).items():
             sums[name] += value
     reference = sums.pop("reference") or 1.0
     return {name: math.sqrt(value / reference) for name, value in sums.items()}

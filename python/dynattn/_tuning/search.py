@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from .. import hf, methods
-from ..hf._profiles import RUNNING_OPTIONS, Profile, layer_names, sample_weights
+from .._tasks.comparison import Progress, Side, part_of, run_side
+from .._tasks.task import Task, add_tally
+from ..hf._identity import layer_names, sample_weights
+from ..hf._profiles import RUNNING_OPTIONS, Profile
 from ..hf._switch import check_options
-from ..tasks.comparison import Progress, Side, part_of, run_side
-from ..tasks.task import Task, add_tally
 from .allocation import Allocation, Allocator
 from .curves import CurveRecorder
 from .sensitivity import measure_sensitivity

@@ -9,8 +9,8 @@ import typer
 from rich import box
 from rich.table import Table
 
-from .._files import check_writable
-from ._common import (
+from .._files import check_outputs
+from .common import (
     DEFAULT_MODEL,
     Dtype,
     Json,
@@ -23,7 +23,7 @@ from ._common import (
     method_options,
     showing_progress,
 )
-from ._data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
+from .data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
 
 _USUAL_TOKENS, _USUAL_EXAMPLES = 8192, 256
 
@@ -74,14 +74,12 @@ def command(
     loss, options = parse_loss(max_loss), method_options(method, threshold, settings)
     if not minutes > 0:
         raise ValueError("--minutes must be above 0")
-    check_writable(output)
-    if text and output.exists() and output.samefile(text):
-        raise ValueError(f"--output {output} would overwrite the data")
+    check_outputs([("--output", output, ())], [text])
     with showing_progress("Tuning") as progress:
-        from ..tasks.evaluate import load_task
-        from ..tasks.models import load_model
-        from ..tasks.task import Source
-        from ..tuning.search import Limits, starting_options, tune
+        from .._tasks.evaluate import load_task
+        from .._tasks.models import load_model
+        from .._tasks.task import Source
+        from .._tuning.search import Limits, starting_options, tune
 
         options = starting_options(options)
         usual = {"usual_tokens": _USUAL_TOKENS, "usual_examples": _USUAL_EXAMPLES}

@@ -9,8 +9,9 @@ import typer
 from rich import box
 from rich.table import Table
 
-from ._common import DEFAULT_MODEL, Dtype, Json, Model, console, method_options, showing_progress
-from ._data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
+from .._files import PICTURE_SUFFIXES, check_outputs
+from .common import DEFAULT_MODEL, Dtype, Json, Model, console, method_options, showing_progress
+from .data import Columns, Data, Skip, TaskName, column_names, count_option, describe_data
 
 _USUAL_LENGTH, _USUAL_EXAMPLES = 2048, 64
 
@@ -32,7 +33,7 @@ def _describe_options(options: dict[str, Any]) -> str:
 
 
 def print_results(report: dict[str, Any]) -> None:
-    from ..pictures.sweep import relative_time
+    from .._pictures.sweep import relative_time
 
     metric, first = report["metric"], report["results"][0]
     score = ("{:.3f}" if metric == "perplexity" else "{:.1%}").format
@@ -87,16 +88,16 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Sweep the methods, and draw quality against sparsity and against measured time."""
-    from ..pictures import check_picture_path, save
-    from ..pictures.sweep import draw_sweep
+    from .._pictures import save
+    from .._pictures.sweep import draw_sweep
 
-    check_picture_path(output)
+    check_outputs([("--output", output, PICTURE_SUFFIXES)], [text, *(profile or ())])
     given = [_parse_run(setting) for setting in run or ()]
     given += [(path.stem, {"profile": str(path)}) for path in profile or ()]
     with showing_progress("Comparing") as progress:
-        from ..tasks.evaluate import check_settings, evaluate, load_task
-        from ..tasks.sweeps import SWEEPS, sweep
-        from ..tasks.task import Source
+        from .._tasks.evaluate import check_settings, evaluate, load_task
+        from .._tasks.sweeps import SWEEPS, sweep
+        from .._tasks.task import Source
 
         swept = list(dict.fromkeys(method or ([] if given else SWEEPS)))
         check_settings([{"method": name} for name in swept] + [options for _, options in given])
