@@ -79,7 +79,7 @@ def make_options(keywords: dict[str, Any], heads: int) -> _native.Options:
             options.head_factors = (ctypes.c_float * heads)(
                 *small_array(value, np.float32, (heads,), name)
             )
-        elif name == "never_dense":
+        elif name == "never_dense" and value in (False, True):
             options.never_dense = bool(value)
         elif name == "cache" and isinstance(value, Cache):
             options.cache = value._handle

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from ._files import replacing
+from ._stored import Format
 
-FORMAT, VERSION = "dynattn-capture", 1
+FORMAT = Format("dynattn-capture", 1, "capture", "capture")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def write_capture(capture: Capture, path: Path) -> None:
         for part in "qkv"
     }
     layers = [{"name": x.name, "causal": x.causal, "scale": x.scale} for x in capture.layers]
-    metadata = {"format": FORMAT, "version": str(VERSION), "model": capture.model}
+    metadata = FORMAT.metadata | {"model": capture.model}
     with replacing(path) as partial:
         save_file(tensors, partial, metadata | {"layers": json.dumps(layers)})
 
@@ -59,20 +59,12 @@ def _check_layer(layer: Layer) -> None:
 
 
 def read_capture(path: Path) -> Capture:
-    try:
-        with safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call,unused-ignore]
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError("`dynattn capture` did not write it")
-            if int(metadata["version"]) > VERSION:
-                raise ValueError(f"its version, {metadata['version']}, needs a newer dynattn")
-            layers = []
-            for index, entry in enumerate(json.loads(metadata["layers"])):
-                q, k, v = (file.get_tensor(f"{index}.{part}") for part in "qkv")
-                layers.append(Layer(entry["name"], q, k, v, entry["causal"], float(entry["scale"])))
-                _check_layer(layers[-1])
-            if not layers:
-                raise ValueError("it has no layers")
-            return Capture(metadata["model"], layers)
-    except (SafetensorError, ValueError, KeyError, TypeError, OSError) as error:
-        raise ValueError(f"{path} is not a usable capture: {error}") from None
+    with FORMAT.open(path, "numpy") as (file, metadata):
+        layers = []
+        for index, entry in enumerate(json.loads(metadata["layers"])):
+            q, k, v = (file.get_tensor(f"{index}.{part}") for part in "qkv")
+            layers.append(Layer(entry["name"], q, k, v, entry["causal"], float(entry["scale"])))
+            _check_layer(layers[-1])
+        if not layers:
+            raise ValueError("it has no layers")
+        return Capture(metadata["model"], layers)

@@ -51,6 +51,9 @@ def test_a_windows_text_file_reads_like_a_clean_one(tmp_path):
         (["eval", "--method", "xm", "--threshold", 1], "threshold does not apply"),
         (["eval", "--set", "colour=3"], "colour is not an option"),
         (["eval", "--set", "tile_rows"], "NAME=VALUE"),
+        (["eval", "--set", "never_dense='no'"], "never_dense cannot be 'no'"),
+        (["eval", "--set", "threads=1"], "OMP_NUM_THREADS"),
+        (["bench", "."], "no such file"),
         (["capture", "--output", "absent/a.safetensors"], "cannot write"),
         (["capture", "--text", "short.txt", "--output", "./short.txt"], "would overwrite"),
         (["bench", "newer.safetensors", "--output", "newer.safetensors"], "would overwrite"),
@@ -101,7 +104,7 @@ def test_a_truncated_capture_is_named(tmp_path):
     path = tmp_path / "cut.safetensors"
     write_capture(Capture("tiny", [Layer("first", x, x, x, False, 1.0)]), path)
     path.write_bytes(path.read_bytes()[:-5])
-    with pytest.raises(ValueError, match=r"cut\.safetensors is not a usable capture"):
+    with pytest.raises(ValueError, match=r"cut\.safetensors is not a usable capture: it is cut"):
         read_capture(path)
 
 

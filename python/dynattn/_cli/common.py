@@ -16,6 +16,7 @@ from .. import methods
 from .._call import make_options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+_SEQUENCES = ("thresholds", "levels", "head_factors")
 
 
 class Dtype(StrEnum):
@@ -61,14 +62,18 @@ def method_options(
     options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     for setting in settings or ():
         name, _, text = setting.partition("=")
-        if name in options or name == "threads":
-            raise ValueError(f"--set {setting}: {name} has a flag of its own or is given twice")
+        if name in options:
+            raise ValueError(f"--set {setting}: {name} is given twice")
+        if name == "threads":
+            raise ValueError(f"--set {setting} would not apply to PyTorch; set OMP_NUM_THREADS")
         try:
             is_name = name in ("method", "predictor", "isa") and re.fullmatch(r"\w+", text)
             options[name] = text if is_name or name == "predictors" else ast.literal_eval(text)
         except (ValueError, SyntaxError):
             raise ValueError(f"--set {setting} must be NAME=VALUE, as in tile_rows=64") from None
-        if name in ("thresholds", "levels") and isinstance(options[name], int | float):
+        if name in _SEQUENCES and isinstance(
+            options[name], int | float
+        ):
             options[name] = (options[name],)
     try:
         of_attention = {name: value for name, value in options.items() if name != "predictors"}

@@ -20,7 +20,10 @@ Run = tuple[str, dict[str, Any]]  # a series' name, and options of `enable`
 
 def _parse_run(text: str) -> Run:
     """Runs with the same method and predictor form one series."""
-    method, *settings = shlex.split(text) or [""]
+    try:
+        method, *settings = shlex.split(text) or [""]
+    except ValueError as error:
+        raise ValueError(f"--run {text}: {error}") from None
     options = method_options(method, None, settings)
     return " ".join(options[name] for name in ("method", "predictor") if name in options), options
 

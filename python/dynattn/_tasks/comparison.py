@@ -54,15 +54,21 @@ def _timing_attention(model: Any, side: Side, progress: Progress) -> Iterator[No
         del ALL_ATTENTION_FUNCTIONS[name]
 
 
-def run_side(model: Any, task: Task, sample: Any, side: Side, progress: Progress) -> Any:
+@contextmanager
+def _running(model: Any, side: Side) -> Iterator[hf.Switch | None]:
     switch = None if side.options is None else hf.enable(model, **side.options)
     try:
-        with torch.inference_mode(), _timing_attention(model, side, progress):
-            start = time.perf_counter()
-            result = task.run(model, sample)
-            side.model_seconds += time.perf_counter() - start
+        with torch.inference_mode():
+            yield switch
     finally:
         hf.disable(model)
+
+
+def run_side(model: Any, task: Task, sample: Any, side: Side, progress: Progress) -> Any:
+    with _running(model, side) as switch, _timing_attention(model, side, progress):
+        start = time.perf_counter()
+        result = task.run(model, sample)
+        side.model_seconds += time.perf_counter() - start
     if switch:
         side.method = switch.options.get("method") or methods()[0]
         side.stats.add(switch.stats)
@@ -81,11 +87,9 @@ def compare(
     """Runs each sample dense and with every setting. The order reverses from sample to sample."""
     sides = [Side(None), *map(Side, settings)]
     runs = len(sides) * len(task.samples)
-    for options in settings:  # a profile or predictor for another model is refused here
-        hf.enable(model, **options)
-        hf.disable(model)
-    with torch.inference_mode():
-        task.warm_up(model)
+    for side in reversed(sides):  # a profile or predictor for another model is refused here
+        with _running(model, side):
+            task.warm_up(model)
     for number, sample in enumerate(task.samples):
         results = {}
         for turn, index in enumerate(range(len(sides))[:: -1 if number % 2 else 1]):

@@ -14,6 +14,8 @@ Item = TypeVar("Item")
 Pair = tuple[float, float]  # dense and sparse
 Tally = dict[str, Pair]  # sums by name, with their denominator under "count"
 
+_MOST_PROBES = 128
+
 EXPECTED = "expected"
 """In a tally: the score expected if the dense model's probabilities were the truth."""
 
@@ -27,9 +29,7 @@ class Source:
     count: int | None = None
     skip: int = 0
     columns: tuple[str, ...] = ()
-    usual_tokens: int = (
-        0  # without a count: as many windows as hold this much, if the text has them
-    )
+    usual_tokens: int = 0  # without a count: as many windows as hold this many, at most
     usual_length: int = LONGEST_DEFAULT  # without a length: the most tokens in a window
     usual_examples: int | None = None  # without a count: at most this many examples
 
@@ -89,12 +89,12 @@ class Task(ABC):
         """Scores two results of `run`."""
 
     def warm_up(self, model: Any) -> None:
-        """Brings the weights into memory, which the first timed run would otherwise pay for."""
+        """Loads the weights and the code, which the first timed run would otherwise pay for."""
         self.run(model, self.samples[0])
 
     def probes(self) -> list[Any]:
         """A few samples that are small enough for a backward pass."""
-        return self.samples[:: -(-len(self.samples) // 48)]
+        return self.samples[:: -(-len(self.samples) // _MOST_PROBES)]
 
     def logits(self, model: Any, probe: Any) -> torch.Tensor:
         """`[rows, classes]`, with its gradient."""

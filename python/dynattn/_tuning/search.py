@@ -19,7 +19,8 @@ from .sensitivity import measure_sensitivity
 _AIM, _CLOSE_ENOUGH = 0.93, 0.85  # shares of the loss allowed
 _LONGEST_STEP = 8.0  # the most that one trial's allowance of error differs from the last's
 _MEASURING_STEPS = 3  # for the progress bar, in trials
-_TOP_WEIGHT, _LEVEL_RATIO = 64, 3
+# The gentlest factor must let a flat head, whose groups all weigh 1, keep every key.
+_TOP_WEIGHT, _LEVEL_RATIO = 8, 3
 
 
 @dataclass(frozen=True)

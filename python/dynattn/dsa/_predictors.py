@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from .._files import replacing
+from .._stored import Format
 from ..hf._identity import has_weights, layer_names, name_of, sample_weights
 from ..hf._profiles import RUNNING_OPTIONS
 from ._inputs import take_input, watch
 from ._layer import Layer, score_error
 
-FORMAT, VERSION = "dynattn-predictors", 1
+FORMAT = Format("dynattn-predictors", 1, "file of predictors", "train")
 
 
 def _real_tokens(query: torch.Tensor, extents: Any) -> torch.Tensor:
@@ -50,9 +50,7 @@ class Predictors(torch.nn.Module):
         for name, layer in self.layers.items():
             tensors[f"{name}.reduction"] = layer.reduction.to(torch.int8)
             tensors[f"{name}.weights"] = layer.weights.detach().float()
-        metadata = {
-            "format": FORMAT,
-            "version": str(VERSION),
+        metadata = FORMAT.metadata | {
             "model": name_of(model),
             "rotary": json.dumps([[name, layer.rotary] for name, layer in self.layers.items()]),
             "sample": json.dumps(sample_weights(model, list(self._names_in(model).values()))),
@@ -130,17 +128,9 @@ def _read_layer(file: Any, name: str, rotary: bool) -> Layer:
 
 def read_file(path: Path) -> tuple[Predictors, list[float]]:
     """The predictors, and a sample of their model's weights."""
-    try:
-        with safe_open(path, "pt") as file:  # type: ignore[no-untyped-call,unused-ignore]
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError("`dynattn train` did not write it")
-            if int(metadata["version"]) > VERSION:
-                raise ValueError(f"its version, {metadata['version']}, needs a newer dynattn")
-            layers = {x: _read_layer(file, x, turns) for x, turns in json.loads(metadata["rotary"])}
-            if not layers:
-                raise ValueError("it has no layers")
-            sample = [float(weight) for weight in json.loads(metadata["sample"])]
-            return Predictors(metadata["model"], layers), sample
-    except (SafetensorError, ValueError, KeyError, TypeError, OSError) as error:
-        raise ValueError(f"{path} is not a usable file of predictors: {error}") from None
+    with FORMAT.open(path, "pt") as (file, metadata):
+        layers = {x: _read_layer(file, x, turns) for x, turns in json.loads(metadata["rotary"])}
+        if not layers:
+            raise ValueError("it has no layers")
+        sample = [float(weight) for weight in json.loads(metadata["sample"])]
+        return Predictors(metadata["model"], layers), sample
