@@ -57,11 +57,9 @@ static void run_task(void *argument, int index, int64_t task) {
     /* Last rows first: they are the slowest when causal, so the threads end together. */
     int64_t first_row = (t->units_per_head - 1 - task % t->units_per_head) * call->unit_rows;
     if (first_row == 0 && call->problem->extents) {
-        if (call->output)
-            dyn_fill_padding(&head, call->output, (dyn_range){0, head.value_size}, 0);
-        if (call->estimates)
-            dyn_fill_padding(&head, call->estimates,
-                             (dyn_range){head.key_begin, head.key_begin + head.keys}, -INFINITY);
+        dyn_range keys = {head.key_begin, head.key_begin + head.keys};
+        dyn_fill_padding(&head, call->output, (dyn_range){0, head.value_size}, 0);
+        dyn_fill_padding(&head, call->estimates, keys, -INFINITY);
     }
     if (first_row >= head.rows)
         return;

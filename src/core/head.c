@@ -84,24 +84,28 @@ void dyn_write_row(const dyn_kernels *kernels, const dyn_matrix *m, int64_t row,
         dyn_store(m->dtype, destination + column * m->column_stride, source[column]);
 }
 
-static void fill_columns(const dyn_head *head, const dynattn_tensor *tensor, int64_t row,
+static void fill_columns(const dyn_kernels *kernels, const dyn_matrix *m, int64_t row,
                          dyn_range columns, const float values[DYN_STRIP]) {
     for (int64_t first = columns.begin; first < columns.end; first += DYN_STRIP) {
-        dyn_matrix m = dyn_matrix_of(tensor, head->item, head->index, row, first);
-        dyn_write_row(head->kernels, &m, 0, dyn_min(DYN_STRIP, columns.end - first), values);
+        dyn_matrix rest = *m;
+        rest.data += first * m->column_stride;
+        dyn_write_row(kernels, &rest, row, dyn_min(DYN_STRIP, columns.end - first), values);
     }
 }
 
 void dyn_fill_padding(const dyn_head *head, const dynattn_tensor *tensor, dyn_range columns,
                       float value) {
+    if (!tensor || !tensor->data)
+        return;
+    dyn_matrix m = dyn_matrix_of(tensor, head->item, head->index, 0, 0);
     float values[DYN_STRIP];
     for (int i = 0; i < DYN_STRIP; i++)
         values[i] = value;
     for (int64_t row = 0; row < tensor->shape[2]; row++) {
         bool inside = row >= head->query_begin && row < head->query_begin + head->rows;
         dyn_range spared = inside ? columns : (dyn_range){0, 0};
-        fill_columns(head, tensor, row, (dyn_range){0, spared.begin}, values);
-        fill_columns(head, tensor, row, (dyn_range){spared.end, tensor->shape[3]}, values);
+        fill_columns(head->kernels, &m, row, (dyn_range){0, spared.begin}, values);
+        fill_columns(head->kernels, &m, row, (dyn_range){spared.end, tensor->shape[3]}, values);
     }
 }
 

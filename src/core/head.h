@@ -68,7 +68,8 @@ static inline const float *dyn_read_row(const dyn_kernels *kernels, const dyn_ma
 void dyn_write_row(const dyn_kernels *kernels, const dyn_matrix *m, int64_t row, int64_t columns,
                    const float *source);
 
-/* Writes `value` to the head's part of `tensor`, but for `columns` of the rows in its extent. */
+/* Writes `value` to the head's part of `tensor`, if there is one, but for `columns` of the rows in
+ * its extent. */
 void dyn_fill_padding(const dyn_head *head, const dynattn_tensor *tensor, dyn_range columns,
                       float value);
 
