@@ -45,7 +45,7 @@ def test_one_openmp_runtime_is_mapped(order):
 
 def test_ctrl_c_ends_a_command_inside_a_long_call_and_leaves_no_file(tmp_path):
     script = """
-import numpy, pathlib, dynattn
+import numpy, pathlib, signal, dynattn
 from dynattn._cli import app, main
 from dynattn._files import replacing
 
@@ -57,6 +57,7 @@ def hours():
         print("writing", flush=True)
         dynattn.attention(x, x, x[:, :1], method="dense", threads=1)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts by ignoring it
 main()
 """
     command = [sys.executable, "-c", script, "hours"]

@@ -71,9 +71,7 @@ def method_options(
             options[name] = text if is_name or name == "predictors" else ast.literal_eval(text)
         except (ValueError, SyntaxError):
             raise ValueError(f"--set {setting} must be NAME=VALUE, as in tile_rows=64") from None
-        if name in _SEQUENCES and isinstance(
-            options[name], int | float
-        ):
+        if name in _SEQUENCES and isinstance(options[name], int | float):
             options[name] = (options[name],)
     try:
         of_attention = {name: value for name, value in options.items() if name != "predictors"}
