@@ -7,6 +7,10 @@
 
 #include <stdbool.h>
 
+/* Callers pass constant sizes, which must reach the loops for sums to stay in registers. */
+#define DYN_INLINE static inline __attribute__((always_inline))
+#define DYN_UNROLL _Pragma("GCC unroll 16")
+
 enum {
     /* A panel lays this many rows across the vector lanes, as [anything][DYN_PANEL]. Key and value
      * elements are then broadcast, so any list of keys runs as fast as adjacent ones. */

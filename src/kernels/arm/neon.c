@@ -2,7 +2,7 @@
 #include <arm_neon.h>
 #include <stdint.h>
 
-enum { LANES = 4, TILE_VECS = 4, TILE_COLUMNS = 6, DOT_ROWS = 8 };
+enum { LANES = 4, TILE_VECS = 4, TILE_COLUMNS = 6, DOT_VECS = 2, DOT_ROWS = 8 };
 typedef float32x4_t vec;
 typedef int32x4_t ivec;
 

@@ -1,7 +1,7 @@
 /* Plain C, as vectors of one lane. It states what each vector operation means. */
 #include "core/dtype.h"
 
-enum { LANES = 1, TILE_VECS = 8, TILE_COLUMNS = 4, DOT_ROWS = 4 };
+enum { LANES = 1, TILE_VECS = 8, TILE_COLUMNS = 4, DOT_VECS = 2, DOT_ROWS = 4 };
 typedef float vec;
 typedef int32_t ivec;
 

@@ -9,10 +9,6 @@
 #include "core/dtype.h"
 #include "kernels/kernels.h"
 
-/* Callers pass constant sizes, which must reach the loops for sums to stay in registers. */
-#define DYN_INLINE static inline __attribute__((always_inline))
-#define DYN_UNROLL _Pragma("GCC unroll 16")
-
 /* For x <= 0, within 3e-7 near 0. Exactly 0 below -60, which keeps slow subnormal numbers out of
  * the sums, and NaN for NaN. */
 DYN_INLINE vec vec_exp(vec x) {

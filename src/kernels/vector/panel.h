@@ -19,10 +19,10 @@ DYN_INLINE void multiply_step(const float *across, const float *const *rows, int
 }
 
 /* sum[j] = the products of rows[j] with TILE_LANES columns of `across`, which is [size][stride].
- * Prefetches the rows `ahead`, if any. */
+ * Prefetches the rows `ahead`, and the rows `later`, if any. */
 DYN_INLINE void multiply_tile(const float *across, const int stride, int size,
                               const float *const *rows, const float *const *ahead,
-                              vec sum[TILE_COLUMNS][TILE_VECS]) {
+                              const float *const *later, vec sum[TILE_COLUMNS][TILE_VECS]) {
     const float *row[TILE_COLUMNS];
     DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
         row[j] = rows[j];
@@ -31,8 +31,9 @@ DYN_INLINE void multiply_tile(const float *across, const int stride, int size,
     int64_t c = 0;
     for (; c + LINE_FLOATS <= size; c += LINE_FLOATS) {
         DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
-            if (ahead)
-                __builtin_prefetch(ahead[j] + c);
+            __builtin_prefetch(ahead[j] + c);
+            if (later)
+                __builtin_prefetch(later[j] + c, 0, 2);
         }
         DYN_UNROLL for (int i = 0; i < LINE_FLOATS; i++) {
             multiply_step(across + (c + i) * stride, row, c + i, sum);
@@ -47,10 +48,11 @@ static void panel_scores(const float *queries, int rows, int size, const float *
     for (int first = 0; first < count; first += TILE_COLUMNS) {
         for (int lane = 0; lane < rows; lane += TILE_LANES) {
             /* Kept keys are scattered, so passes take turns to fetch the next keys and these
-             * values. */
+             * values. A pass that spans the panel fetches both. */
             const float *const *ahead = lane ? values + first : keys + first + TILE_COLUMNS;
             vec sum[TILE_COLUMNS][TILE_VECS];
-            multiply_tile(queries + lane, DYN_PANEL, size, keys + first, ahead, sum);
+            multiply_tile(queries + lane, DYN_PANEL, size, keys + first, ahead,
+                          TILE_LANES == (int)DYN_PANEL ? values + first : NULL, sum);
             DYN_UNROLL for (int j = 0; j < TILE_COLUMNS; j++) {
                 DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
                     vec_store(scores + (first + j) * DYN_PANEL + lane + v * LANES, sum[j][v]);

@@ -39,7 +39,7 @@ static void strip_scores_whole(const float *queries, int rows, int size, const f
                 __builtin_prefetch(scores + dyn_min(first + r, rows - 1) * stride + key, 1);
             }
             fetched += TILE_COLUMNS;
-            multiply_tile(strip + key, DYN_STRIP, size, query, ahead, sum);
+            multiply_tile(strip + key, DYN_STRIP, size, query, ahead, NULL, sum);
             DYN_UNROLL for (int r = 0; r < TILE_COLUMNS; r++) {
                 DYN_UNROLL for (int v = 0; v < TILE_VECS; v++) {
                     if (first + r < rows)

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 enum { TILE_ROWS = 16, TILE_BYTES = 64, PANEL_BYTES = 4 * DYN_PANEL, MAX_QUADS = 64 };
+enum { RUN_VECS = DYN_RUN / LANES };
 
 /* GCC's tile intrinsics under-declare the memory that they touch. */
 static inline void memory_barrier(void) {
@@ -90,12 +91,12 @@ static void best_estimates(const dyn_probe *probe, const uint8_t *keys, int runs
             factors[r * quads + probe->chosen[i]] = probe->remainder[i * DYN_PANEL + r];
     for (int run = 0; run < runs; run++, keys += quads * DYN_QUAD_BYTES) {
         multiply_run(factors, quads, keys, sums);
-        ivec best[DOT_VECS] = {ivec_set(INT32_MIN), ivec_set(INT32_MIN)};
+        ivec best[RUN_VECS] = {ivec_set(INT32_MIN), ivec_set(INT32_MIN)};
         for (int r = 0; r < probe->rows; r++)
-            for (int v = 0; v < DOT_VECS; v++)
+            for (int v = 0; v < RUN_VECS; v++)
                 best[v] = ivec_max(best[v], ivec_add(ivec_load(sums + r * DYN_RUN + v * LANES),
                                                      ivec_set(probe->start[r])));
-        dot_mean(probe, keys, best, results + run * DYN_RUN);
+        dot_mean(probe, keys, RUN_VECS, best, results + run * DYN_RUN);
     }
 }
 

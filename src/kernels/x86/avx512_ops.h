@@ -5,9 +5,10 @@
 #include <immintrin.h>
 #include <stdint.h>
 
-enum { LANES = 16, TILE_VECS = 2, TILE_COLUMNS = 8, DOT_ROWS = 8 };
+enum { LANES = 16, TILE_VECS = 2, TILE_COLUMNS = 12, DOT_VECS = 4, DOT_ROWS = 4 };
 typedef __m512 vec;
-typedef __m512i ivec;
+/* Not __m512i, whose lanes are 64 bits wide: GCC then copies every sum around each dot product. */
+typedef int32_t ivec __attribute__((vector_size(64)));
 
 /* clang-format off */
 static inline vec vec_set(float x) { return _mm512_set1_ps(x); }
@@ -19,15 +20,15 @@ static inline vec vec_mul(vec a, vec b) { return _mm512_mul_ps(a, b); }
 static inline vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 static inline vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 static inline float vec_total(vec x) { return _mm512_reduce_add_ps(x); }
-static inline ivec ivec_set(int32_t x) { return _mm512_set1_epi32(x); }
-static inline ivec ivec_load(const void *at) { return _mm512_loadu_si512(at); }
-static inline ivec ivec_add(ivec a, ivec b) { return _mm512_add_epi32(a, b); }
-static inline ivec ivec_max(ivec a, ivec b) { return _mm512_max_epi32(a, b); }
-static inline void ivec_store_floats(float *at, ivec x) { vec_store(at, _mm512_cvtepi32_ps(x)); }
+static inline ivec ivec_set(int32_t x) { return (ivec)_mm512_set1_epi32(x); }
+static inline ivec ivec_load(const void *at) { return (ivec)_mm512_loadu_si512(at); }
+static inline ivec ivec_add(ivec a, ivec b) { return a + b; }
+static inline ivec ivec_max(ivec a, ivec b) { return (ivec)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+static inline void ivec_store_floats(float *at, ivec x) { vec_store(at, _mm512_cvtepi32_ps((__m512i)x)); }
 /* clang-format on */
 
 static inline ivec ivec_dot4(ivec sum, ivec keys, ivec factors) {
-    return _mm512_dpbusd_epi32(sum, keys, factors);
+    return (ivec)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)keys, (__m512i)factors);
 }
 
 static inline uint32_t vec_bits_above(vec x, vec bar) {

@@ -2,7 +2,7 @@
 #include <immintrin.h>
 #include <stdint.h>
 
-enum { LANES = 8, DOT_ROWS = 4 };
+enum { LANES = 8, DOT_VECS = 2, DOT_ROWS = 4 };
 typedef __m256i ivec;
 
 /* clang-format off */
