@@ -114,8 +114,7 @@ void dyn_read_query_panel(const dyn_head *head, int64_t first_row, int rows, flo
     int size = head->head_size;
     for (int r = 0; r < rows; r++)
         dyn_copy_row(head->kernels, &head->q, first_row + r, size, scratch + r * size);
-    for (int i = 0; i < rows * size; i++)
-        scratch[i] *= factor;
+    head->kernels->scale(scratch, (int64_t)rows * size, factor);
     if (rows < DYN_PANEL)
         memset(panel, 0, sizeof(float) * DYN_PANEL * (size_t)size);
     head->kernels->transpose(scratch, size, rows, size, panel, DYN_PANEL);

@@ -61,8 +61,7 @@ static int hide_out_of_reach(const dyn_head *head, int64_t first_row, int rows, 
         int64_t own_lane = keys[j] - head->shift - first_row;
         int begin = (int)dyn_clamp(own_lane - head->after, 0, rows);
         int end = (int)dyn_clamp(own_lane + head->before + 1, 0, rows);
-        for (int r = 0; r < DYN_PANEL; r++)
-            scores[r] = ((r >= begin) & (r < end)) ? scores[r] : -INFINITY;
+        head->kernels->panel_hide(scores, begin, end);
         hidden += rows - (end - begin);
     }
     return hidden;

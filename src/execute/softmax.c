@@ -41,8 +41,7 @@ void dyn_softmax_begin(dyn_softmax *softmax, const dyn_head *head, int64_t first
     if (rows <= DYN_FEW_ROWS) {
         for (int r = 0; r < rows; r++)
             dyn_copy_row(head->kernels, &head->q, first_row + r, size, softmax->queries + r * size);
-        for (int i = 0; i < rows * size; i++)
-            softmax->queries[i] *= head->scale;
+        head->kernels->scale(softmax->queries, (int64_t)rows * size, head->scale);
         return;
     }
     for (int r = 0; r < rows; r += DYN_PANEL) {
@@ -129,9 +128,7 @@ void dyn_softmax_finish(dyn_softmax *softmax, const dyn_matrix *output) {
         }
         for (int r = 0; r < rows; r++, by_row += stride) {
             float sum = softmax->sums[first + r];
-            float inverse = sum == 0 ? 0 : 1 / sum;
-            for (int c = 0; c < size; c++)
-                by_row[c] *= inverse;
+            head->kernels->scale(by_row, size, sum == 0 ? 0 : 1 / sum);
             dyn_write_row(head->kernels, output, softmax->first_row + first + r, size, by_row);
         }
     }

@@ -75,11 +75,14 @@ typedef struct dyn_kernels {
     /* Of 32-bit elements, whatever they hold. Strides count elements. */
     void (*transpose)(const void *source, int64_t source_stride, int rows, int columns,
                       void *destination, int64_t destination_stride);
+    void (*scale)(float *numbers, int64_t count, float factor);
     void (*softcap)(float *scores, int64_t count, float cap);
 
     /* Panels. Lanes from `rows` on may or may not be computed. `values` is only prefetched. */
     void (*panel_scores)(const float *queries, int rows, int size, const float *const *keys,
                          const float *const *values, int count, float *scores);
+    /* Hides a key's score from every lane outside [begin, end). */
+    void (*panel_hide)(float *scores, int begin, int end);
     /* Turns scores into weights, updates each row's maximum and sum, and gives the factor by which
      * its earlier output shrinks. Maxima start at -FLT_MAX. */
     void (*panel_softmax)(float *scores, int rows, int count, float *maxima, float *sums,
@@ -116,7 +119,10 @@ typedef struct dyn_kernels {
     /* The `keep` highest of the `candidates`, or all of them; the lower index wins a tie. */
     uint64_t (*top)(const float *scores, uint64_t candidates, int keep);
 
-    /* The centred estimate. Quads are left out while the variance they add stays below
+    /* The centred estimate. This scales [count][size] rows, and leaves them less their mean. */
+    void (*centre_rows)(float *rows, int count, int size, float scale, float *mean,
+                        float *variance);
+    /* Quads are left out while the variance they add stays below
      * `tolerance`. Returns false if the queries are too large or not finite. */
     bool (*make_probe)(const dyn_split_queries *queries, const dyn_key_scales *scales,
                        float tolerance, int interleave, dyn_probe *probe);

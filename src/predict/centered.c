@@ -54,24 +54,10 @@ static void reserve(dyn_worker *worker, dyn_arena *arena) {
 static void split(const dyn_unit *panel, float *restrict rows, dyn_split_queries *queries) {
     const dyn_head *head = panel->head;
     int size = head->head_size;
-    float *restrict mean = queries->mean;
-    float *restrict variance = queries->variance;
-    float scale = head->scale;
-    float share = 1 / (float)panel->rows;
-    memset(mean, 0, sizeof(float) * (size_t)size);
-    memset(variance, 0, sizeof(float) * (size_t)size);
-    for (int r = 0; r < panel->rows; r++) {
+    for (int r = 0; r < panel->rows; r++)
         dyn_copy_row(head->kernels, &head->q, panel->first_row + r, size, rows + r * size);
-        for (int c = 0; c < size; c++)
-            mean[c] += rows[r * size + c] * scale * share;
-    }
-    for (int r = 0; r < panel->rows; r++) {
-        for (int c = 0; c < size; c++) {
-            float remainder = rows[r * size + c] * scale - mean[c];
-            rows[r * size + c] = remainder;
-            variance[c] += remainder * remainder * share;
-        }
-    }
+    head->kernels->centre_rows(rows, panel->rows, size, head->scale, queries->mean,
+                               queries->variance);
     if (panel->rows < DYN_PANEL)
         memset(queries->remainder, 0, sizeof(float) * DYN_PANEL * (size_t)size);
     head->kernels->transpose(rows, size, panel->rows, size, queries->remainder, DYN_PANEL);

@@ -12,8 +12,10 @@ static void fill_shared_kernels(dyn_kernels *kernels) {
     kernels->widen = widen;
     kernels->widen_rows = widen_rows;
     kernels->narrow = narrow;
+    kernels->scale = scale_numbers;
     kernels->softcap = softcap;
     kernels->panel_scores = panel_scores;
+    kernels->panel_hide = panel_hide;
     kernels->panel_softmax = panel_softmax;
     kernels->panel_values = panel_values;
     kernels->row_scores = row_scores;
@@ -25,6 +27,7 @@ static void fill_shared_kernels(dyn_kernels *kernels) {
     kernels->strip_scores_whole = strip_scores_whole;
     kernels->above = above;
     kernels->top = top;
+    kernels->centre_rows = centre_rows;
     kernels->make_probe = make_probe;
 }
 

@@ -40,6 +40,11 @@ static void narrow(int dtype, const float *restrict source, int64_t count,
             dyn_store(DYNATTN_F16, destination + 2 * i, source[i]);
 }
 
+static void scale_numbers(float *numbers, int64_t count, float factor) {
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] *= factor;
+}
+
 static void softcap(float *scores, int64_t count, float cap) {
     enum { PART = 128 };
     for (int64_t done = 0; done < count; done += PART) {

@@ -62,6 +62,11 @@ static void panel_scores(const float *queries, int rows, int size, const float *
     }
 }
 
+static void panel_hide(float *scores, int begin, int end) {
+    for (int r = 0; r < DYN_PANEL; r++)
+        scores[r] = ((r >= begin) & (r < end)) ? scores[r] : -INFINITY;
+}
+
 static void panel_softmax(float *scores, int rows, int count, float *maxima, float *sums,
                           float *shrink) {
     for (int lane = 0; lane < rows; lane += TILE_LANES) {

@@ -7,6 +7,23 @@
 
 enum { PANEL_VECS = DYN_PANEL / LANES, QUADS_AT_ONCE = 16 };
 
+static void centre_rows(float *restrict rows, int count, int size, float scale,
+                        float *restrict mean, float *restrict variance) {
+    float share = 1 / (float)count;
+    memset(mean, 0, sizeof(float) * (size_t)size);
+    memset(variance, 0, sizeof(float) * (size_t)size);
+    for (int r = 0; r < count; r++)
+        for (int c = 0; c < size; c++)
+            mean[c] += rows[r * size + c] * scale * share;
+    for (int r = 0; r < count; r++) {
+        for (int c = 0; c < size; c++) {
+            float remainder = rows[r * size + c] * scale - mean[c];
+            rows[r * size + c] = remainder;
+            variance[c] += remainder * remainder * share;
+        }
+    }
+}
+
 /* Puts the mean, in steps, into the segment's channel order, and weighs each quad. Returns the
  * mean's product with the centre. */
 static float arrange(const dyn_split_queries *queries, const dyn_key_scales *scales,

@@ -4,8 +4,6 @@
 #include "core/dtype.h"
 #include "kernels/kernels.h"
 
-enum { PAIR_COLUMNS = 8 }; /* divides every count */
-
 static inline __m512bh as_pairs(ivec words) {
     __m512bh pairs;
     memcpy(&pairs, &words, sizeof pairs);
@@ -14,21 +12,21 @@ static inline __m512bh as_pairs(ivec words) {
 
 static void pair_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
                          const uint32_t *right, float *product) {
-    for (int first = 0; first < count; first += PAIR_COLUMNS) {
+    for (int first = 0; first < count; first += TILE_COLUMNS) {
         float *out = product + first * DYN_PANEL;
-        vec sum[PAIR_COLUMNS][TILE_VECS];
-        for (int i = 0; i < PAIR_COLUMNS; i++)
+        vec sum[TILE_COLUMNS][TILE_VECS];
+        for (int i = 0; i < TILE_COLUMNS; i++)
             for (int v = 0; v < TILE_VECS; v++)
                 sum[i][v] = vec_load(out + i * DYN_PANEL + v * LANES);
         for (int p = 0; p < pairs; p++) {
-            for (int i = 0; i < PAIR_COLUMNS; i++) {
+            for (int i = 0; i < TILE_COLUMNS; i++) {
                 __m512bh pair = as_pairs(ivec_set((int32_t)left[(first + i) * left_stride + p]));
                 for (int v = 0; v < TILE_VECS; v++)
                     sum[i][v] = _mm512_dpbf16_ps(
                         sum[i][v], as_pairs(ivec_load(right + p * DYN_PANEL + v * LANES)), pair);
             }
         }
-        for (int i = 0; i < PAIR_COLUMNS; i++)
+        for (int i = 0; i < TILE_COLUMNS; i++)
             for (int v = 0; v < TILE_VECS; v++)
                 vec_store(out + i * DYN_PANEL + v * LANES, sum[i][v]);
     }
