@@ -27,21 +27,29 @@ static void row_scores(const float *query, int size, const float *const *keys, i
 }
 
 static float row_max(const float *scores, int64_t count) {
-    vec even = vec_set(-FLT_MAX);
-    vec odd = even;
+    float highest = -FLT_MAX;
+    if (count < LANES) {
+        for (int j = 0; j < count; j++)
+            highest = scores[j] > highest ? scores[j] : highest;
+        return highest;
+    }
+    vec even = vec_set(highest);
+    vec odd = vec_max(vec_load(scores + count - LANES), even); /* covers the ragged end */
     int64_t j = 0;
     for (; j + 2 * LANES <= count; j += 2 * LANES) {
         even = vec_max(vec_load(scores + j), even);
         odd = vec_max(vec_load(scores + j + LANES), odd);
     }
+    if (j + LANES <= count)
+        even = vec_max(vec_load(scores + j), even);
     float lanes[LANES];
     vec_store(lanes, vec_max(even, odd));
-    float highest = -FLT_MAX;
-    for (int lane = 0; lane < LANES; lane++)
-        highest = lanes[lane] > highest ? lanes[lane] : highest;
-    for (int i = 0; i < (int)(count - j); i++)
-        highest = scores[j + i] > highest ? scores[j + i] : highest;
-    return highest;
+    DYN_UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
+        DYN_UNROLL for (int lane = 0; lane < half; lane++) {
+            lanes[lane] = lanes[lane + half] > lanes[lane] ? lanes[lane + half] : lanes[lane];
+        }
+    }
+    return lanes[0];
 }
 
 static float row_exp(const float *scores, int64_t count, float reference, float *weights) {
@@ -68,6 +76,11 @@ static float row_exp(const float *scores, int64_t count, float reference, float 
 static float row_sum(const float *weights, int64_t count) {
     vec sum = vec_set(0);
     int64_t j = 0;
+    for (; j + DYN_STRIP <= count; j += DYN_STRIP) {
+        DYN_UNROLL for (int i = 0; i < DYN_STRIP; i += LANES) {
+            sum = vec_add(sum, vec_load(weights + j + i));
+        }
+    }
     for (; j + LANES <= count; j += LANES)
         sum = vec_add(sum, vec_load(weights + j));
     float total = vec_total(sum);

@@ -11,7 +11,7 @@ static void strip_scores(const float *elements, const int32_t *places, int count
     for (int key = 0; key < DYN_STRIP; key += STRIP_VECS * LANES) {
         vec sum[STRIP_VECS];
         DYN_UNROLL for (int v = 0; v < STRIP_VECS; v++) sum[v] = vec_set(0);
-        for (int i = 0; i < count; i++) {
+        _Pragma("GCC unroll 4") for (int i = 0; i < count; i++) {
             vec element = vec_set(elements[i]);
             const float *channel = strip + places[i] + key;
             DYN_UNROLL for (int v = 0; v < STRIP_VECS; v++) {
