@@ -59,23 +59,19 @@ static void gather(const dyn_softmax *softmax, const dyn_matrix *m, int size, co
     /* Rows a large power of two apart share a few cache sets, which a panel would thrash. */
     int64_t crowding = softmax->rows > DYN_PANEL ? 512 : 2048;
     bool crowded = softmax->rows > DYN_FEW_ROWS && m->row_stride % crowding == 0;
+    const dyn_kernels *kernels = softmax->head->kernels;
     if (dyn_is_plain(m) && !crowded) {
-        for (int j = 0; j < count; j++)
-            rows[j] = (const float *)(m->data + keys[j] * m->row_stride);
-    } else {
-        const dyn_kernels *kernels = softmax->head->kernels;
-        int64_t stride = copy_stride(size);
-        if (m->column_stride == dyn_dtype_bytes(m->dtype))
-            kernels->widen_rows(m->dtype, m->data, m->row_stride, keys, count, size, copies,
-                                stride);
-        else
-            for (int j = 0; j < count; j++)
-                dyn_copy_row(kernels, m, keys[j], size, copies + j * stride);
-        for (int j = 0; j < count; j++)
-            rows[j] = copies + j * stride;
+        kernels->find_rows(m->data, m->row_stride, keys, count, rows);
+        return;
     }
-    for (int j = count; j < count + DYN_BLOCK_SLACK; j++)
-        rows[j] = rows[count - 1];
+    int64_t stride = copy_stride(size);
+    if (m->column_stride == dyn_dtype_bytes(m->dtype))
+        kernels->widen_rows(m->dtype, m->data, m->row_stride, keys, count, size, copies, stride);
+    else
+        for (int j = 0; j < count; j++)
+            dyn_copy_row(kernels, m, keys[j], size, copies + j * stride);
+    for (int j = 0; j < count + DYN_BLOCK_SLACK; j++)
+        rows[j] = copies + dyn_min(j, count - 1) * stride;
 }
 
 void dyn_gather_keys(dyn_softmax *softmax, const int32_t *keys, int count) {

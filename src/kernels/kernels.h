@@ -71,6 +71,9 @@ typedef struct dyn_kernels {
     /* Widens the listed rows of `source` to destination + j * stride, prefetching as it goes. */
     void (*widen_rows)(int dtype, const char *source, int64_t row_bytes, const int32_t *rows,
                        int count, int size, float *destination, int64_t stride);
+    /* Points at the listed rows of `source`, and then DYN_BLOCK_SLACK times at the last. */
+    void (*find_rows)(const char *source, int64_t row_bytes, const int32_t *rows, int count,
+                      const float **found);
     void (*narrow)(int dtype, const float *source, int64_t count, char *destination);
     /* Of 32-bit elements, whatever they hold. Strides count elements. */
     void (*transpose)(const void *source, int64_t source_stride, int rows, int columns,
@@ -115,6 +118,10 @@ typedef struct dyn_kernels {
      * only prefetched. */
     void (*strip_scores_whole)(const float *queries, int rows, int size, const float *strip,
                                const float *next, float factor, float *scores, int64_t stride);
+    /* Optional: the same in integers. A query is its start, then a word of four int8 for each
+     * quad. The strip is [quad][DYN_STRIP][4], each byte a level plus DYN_KEY_OFFSET. */
+    void (*strip_scores_bytes)(const int32_t *queries, int rows, int quads, const uint8_t *strip,
+                               float factor, float *scores, int64_t stride);
     uint64_t (*above)(const float *scores, float bar);
     /* The `keep` highest of the `candidates`, or all of them; the lower index wins a tie. */
     uint64_t (*top)(const float *scores, uint64_t candidates, int keep);

@@ -1,15 +1,19 @@
 /* The "exact" and "quantized" predictors: dot products with the query pruned and both sides
- * rounded as DynaX does. A pruned element costs nothing. */
+ * rounded as DynaX does. Levels are multiplied as bytes where the instruction set can, and
+ * otherwise as floats, with the same result. */
 #include "predict/predictor.h"
 
 #include "core/error.h"
 #include "core/visibility.h"
+#include "predict/bytes.h"
 #include "predict/levels.h"
 
 typedef struct strips {
     const dyn_call *call;
     int64_t segments;
     float *keys;                    /* [item][key head][strip][channel][DYN_STRIP] */
+    uint8_t *bytes;                 /* the same strips for strip_scores_bytes, or NULL */
+    bool *in_bytes;                 /* by strip: false if a key is not finite */
     float *query_peaks, *key_peaks; /* by task, until reduced to each item's first entry */
     float *rows;                    /* [worker][DYN_STRIP][channel] */
 } strips;
@@ -17,6 +21,7 @@ typedef struct strips {
 typedef struct pruned_rows {
     float *elements; /* [row][kept], then one whole row */
     int32_t *places;
+    int32_t *words; /* the same rows for strip_scores_bytes */
 } pruned_rows;
 
 static int head_size(const dyn_call *call) {
@@ -31,10 +36,17 @@ static int64_t key_tasks_per_item(const strips *s) {
     return s->call->problem->k.shape[1] * s->segments;
 }
 
-static float *strip_of(const strips *s, const dyn_head *head, int64_t key) {
+static int64_t strip_index(const strips *s, const dyn_head *head, int64_t key) {
     int64_t key_head = head->item * s->call->problem->k.shape[1] + head->kv_index;
-    int64_t strip = key_head * strips_per_head(s->call) + key / DYN_STRIP;
-    return s->keys + strip * head->head_size * DYN_STRIP;
+    return key_head * strips_per_head(s->call) + key / DYN_STRIP;
+}
+
+static float *strip_of(const strips *s, const dyn_head *head, int64_t key) {
+    return s->keys + strip_index(s, head, key) * head->head_size * DYN_STRIP;
+}
+
+static uint8_t *bytes_of(const strips *s, const dyn_head *head, int64_t key) {
+    return s->bytes + strip_index(s, head, key) * dyn_byte_strip_size(head->head_size);
 }
 
 static dyn_head head_of_key_task(const strips *s, int64_t task) {
@@ -75,9 +87,13 @@ static void round_keys(void *argument, int worker, int64_t task) {
     dyn_head head = head_of_key_task(s, task);
     float step = dyn_level_step(settings->bits, s->key_peaks[head.item * key_tasks_per_item(s)]);
     int64_t first = task % s->segments * DYN_SEGMENT;
-    for (int64_t key = first; key < dyn_min(first + DYN_SEGMENT, head.keys); key += DYN_STRIP)
-        dyn_round_to_levels(settings->bits, step, strip_of(s, &head, key),
-                            DYN_STRIP * head.head_size);
+    for (int64_t key = first; key < dyn_min(first + DYN_SEGMENT, head.keys); key += DYN_STRIP) {
+        float *strip = strip_of(s, &head, key);
+        dyn_round_to_levels(settings->bits, step, strip, DYN_STRIP * head.head_size);
+        if (s->bytes)
+            s->in_bytes[strip_index(s, &head, key)] =
+                dyn_strip_to_bytes(strip, head.head_size, bytes_of(s, &head, key));
+    }
 }
 
 static void measure_queries(void *argument, int worker, int64_t task) {
@@ -103,8 +119,12 @@ static void lay_out(void *argument, dyn_arena *arena) {
     const int64_t *shape = call->problem->k.shape;
     strips *placed = dyn_take(arena, 1, sizeof *placed);
     strips s = {.call = call, .segments = dyn_max(dyn_ceil_div(shape[2], DYN_SEGMENT), 1)};
-    s.keys = dyn_take(arena, shape[0] * shape[1] * strips_per_head(call),
-                      sizeof(float) * DYN_STRIP * (size_t)shape[3]);
+    int64_t count = shape[0] * shape[1] * strips_per_head(call);
+    s.keys = dyn_take(arena, count, sizeof(float) * DYN_STRIP * (size_t)shape[3]);
+    if (call->kernels.strip_scores_bytes && call->settings.bits <= DYN_MOST_BYTE_BITS) {
+        s.bytes = dyn_take(arena, count, (size_t)dyn_byte_strip_size(head_size(call)));
+        s.in_bytes = dyn_take(arena, count, sizeof(bool));
+    }
     s.query_peaks = dyn_take(arena, shape[0] * call->problem->q.shape[1], sizeof(float));
     s.key_peaks = dyn_take(arena, shape[0] * key_tasks_per_item(&s), sizeof(float));
     s.rows = dyn_take(arena, call->workers * DYN_STRIP * shape[3], sizeof(float));
@@ -135,6 +155,8 @@ static void reserve(dyn_worker *worker, dyn_arena *arena) {
     pruned_rows rows;
     rows.elements = dyn_take(arena, elements, sizeof(float));
     rows.places = dyn_take(arena, elements, sizeof(int32_t));
+    rows.words = dyn_take(arena, worker->call->unit_rows,
+                          sizeof(int32_t) * (size_t)dyn_byte_query_words(head_size(worker->call)));
     if (placed)
         *placed = rows;
 }
@@ -168,7 +190,17 @@ static void estimate(dyn_worker *worker, const dyn_unit *rows, dyn_range keys, f
               settings->query_pruning, pruned->elements + r * kept, pruned->places + r * kept);
     dyn_round_to_levels(settings->bits, query_step, pruned->elements, rows->rows * kept);
     float factor = query_step * key_step * head->scale;
+    bool in_bytes = s->bytes != NULL;
+    for (int r = 0; r < rows->rows && in_bytes; r++)
+        in_bytes = dyn_query_to_bytes(pruned->elements + r * kept, pruned->places + r * kept, kept,
+                                      size, pruned->words + r * dyn_byte_query_words(size));
     for (int64_t key = keys.begin; key < keys.end; key += DYN_STRIP) {
+        if (in_bytes && s->in_bytes[strip_index(s, head, key)]) {
+            head->kernels->strip_scores_bytes(pruned->words, rows->rows, dyn_quads(size),
+                                              bytes_of(s, head, key), factor,
+                                              scores + key - keys.begin, stride);
+            continue;
+        }
         const float *strip = strip_of(s, head, key);
         if (kept == size) {
             const float *next = key + DYN_STRIP < keys.end ? strip + size * DYN_STRIP : strip;

@@ -115,3 +115,15 @@ def test_xm_agrees_with_the_authors_masks(shared, file, name, options, isa):
     options = options | {"method": "xm", "predictor": "exact", "isa": isa}
     pattern = dynattn.select(golden["q"], golden["k"], is_causal=file == "causal", **options)
     assert (pattern.to_mask() != expected).sum() <= expected.sum() / 1000
+
+
+@pytest.mark.parametrize("isa", dynattn.instruction_sets())
+@pytest.mark.parametrize("bits", [2, 7, 8])
+def test_rounded_estimates_are_the_same_in_bytes_and_in_floats(bits, isa):
+    generator = np.random.default_rng(bits)
+    q, k = (generator.standard_normal((1, 2, 150, 22), np.float32) for _ in range(2))
+    q[0, 0, 3, 1] = k[0, 1, 70, 5] = np.nan
+    options = {"method": "xm", "bits": bits, "query_pruning": 1}
+    estimates = dynattn.predict(q, k, isa=isa, **options)
+    np.testing.assert_array_equal(estimates, dynattn.predict(q, k, isa="scalar", **options))
+    assert np.isnan(estimates).sum() == 2 * 150

@@ -20,7 +20,7 @@ static inline ivec ivec_set(int32_t x) { return vdupq_n_s32(x); }
 static inline ivec ivec_load(const uint8_t *at) { return vreinterpretq_s32_u8(vld1q_u8(at)); }
 static inline ivec ivec_add(ivec a, ivec b) { return vaddq_s32(a, b); }
 static inline ivec ivec_max(ivec a, ivec b) { return vmaxq_s32(a, b); }
-static inline void ivec_store_floats(float *at, ivec x) { vec_store(at, vcvtq_f32_s32(x)); }
+static inline void ivec_store_floats(float *at, ivec x, float factor) { vec_store(at, vcvtq_f32_s32(x) * factor); }
 /* clang-format on */
 
 static inline ivec ivec_dot4(ivec sum, ivec keys, ivec factors) {
@@ -55,4 +55,5 @@ void dyn_fill_neon(dyn_kernels *kernels) {
     fill_shared_kernels(kernels);
     kernels->interleave = 4;
     kernels->best_estimates = best_estimates_dot4;
+    kernels->strip_scores_bytes = strip_scores_dot4;
 }

@@ -20,7 +20,7 @@ static inline vec vec_zero_below(vec x, vec test, vec bar) { return test < bar ?
 static inline ivec ivec_set(int32_t x) { return x; }
 static inline ivec ivec_add(ivec a, ivec b) { return a + b; }
 static inline ivec ivec_max(ivec a, ivec b) { return a > b ? a : b; }
-static inline void ivec_store_floats(float *at, ivec x) { *at = (float)x; }
+static inline void ivec_store_floats(float *at, ivec x, float factor) { *at = (float)x * factor; }
 /* clang-format on */
 
 static inline vec vec_low_bits_as_exponent(vec x) {

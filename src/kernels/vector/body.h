@@ -11,6 +11,7 @@
 static void fill_shared_kernels(dyn_kernels *kernels) {
     kernels->widen = widen;
     kernels->widen_rows = widen_rows;
+    kernels->find_rows = find_rows;
     kernels->narrow = narrow;
     kernels->scale = scale_numbers;
     kernels->softcap = softcap;

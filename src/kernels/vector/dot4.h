@@ -1,8 +1,9 @@
-/* The centred estimate on instructions that add four byte products to each 32-bit lane. Needs
+/* Integer estimates on instructions that add four byte products to each 32-bit lane. Needs
  * `ivec`, its operations, and the register tile: LANES, DOT_VECS and DOT_ROWS. */
 #ifndef DYN_VECTOR_DOT4_H
 #define DYN_VECTOR_DOT4_H
 
+#include "core/base.h"
 #include "kernels/kernels.h"
 
 /* Where a key's first quad lies. */
@@ -44,7 +45,7 @@ DYN_INLINE void dot_mean(const dyn_probe *probe, const uint8_t *keys, const int 
         }
     }
     DYN_UNROLL for (int v = 0; v < vecs; v++) {
-        ivec_store_floats(results + v * LANES, ivec_add(best[v], ivec_set(probe->mean_start)));
+        ivec_store_floats(results + v * LANES, ivec_add(best[v], ivec_set(probe->mean_start)), 1);
     }
 }
 
@@ -64,6 +65,48 @@ static void best_estimates_dot4(const dyn_probe *probe, const uint8_t *keys, int
         dot_keys(probe, levels_of(probe, keys, key), DOT_VECS, results + key);
     for (; key < runs * DYN_RUN; key += LANES)
         dot_keys(probe, levels_of(probe, keys, key), 1, results + key);
+}
+
+/* DOT_ROWS queries against DOT_VECS vectors of a strip's keys. */
+DYN_INLINE void dot_strip(const int32_t *const query[DOT_ROWS], int quads, const uint8_t *keys,
+                          ivec sum[DOT_ROWS][DOT_VECS]) {
+    DYN_UNROLL for (int r = 0; r < DOT_ROWS; r++) {
+        DYN_UNROLL for (int v = 0; v < DOT_VECS; v++) sum[r][v] = ivec_set(query[r][0]);
+    }
+    for (int64_t quad = 1; quad <= quads; quad++, keys += 4 * DYN_STRIP) {
+        DYN_UNROLL for (int r = 0; r < DOT_ROWS; r++) {
+            ivec factors = ivec_set(query[r][quad]);
+            DYN_UNROLL for (int v = 0; v < DOT_VECS; v++) {
+                sum[r][v] = ivec_dot4(sum[r][v], ivec_load(keys + 4 * v * LANES), factors);
+            }
+        }
+    }
+}
+
+static inline void strip_scores_dot4(const int32_t *queries, int rows, int quads,
+                                     const uint8_t *strip, float factor, float *scores,
+                                     int64_t stride) {
+    for (int first = 0; first < rows; first += DOT_ROWS) {
+        const int32_t *query[DOT_ROWS];
+        float *result[DOT_ROWS];
+        DYN_UNROLL for (int r = 0; r < DOT_ROWS; r++) { /* spare rows repeat the last */
+            query[r] = queries + dyn_min(first + r, rows - 1) * (quads + 1);
+            result[r] = scores + dyn_min(first + r, rows - 1) * stride;
+        }
+        for (int key = 0; key < DYN_STRIP; key += DOT_VECS * LANES) {
+            ivec sum[DOT_ROWS][DOT_VECS];
+            DYN_UNROLL for (int r = 0; r < DOT_ROWS; r++) {
+                for (int at = 0; at < DOT_VECS * LANES; at += 16)
+                    __builtin_prefetch(result[r] + key + at, 1);
+            }
+            dot_strip(query, quads, strip + 4 * key, sum);
+            DYN_UNROLL for (int r = 0; r < DOT_ROWS; r++) {
+                DYN_UNROLL for (int v = 0; v < DOT_VECS; v++) {
+                    ivec_store_floats(result[r] + key + v * LANES, sum[r][v], factor);
+                }
+            }
+        }
+    }
 }
 
 #endif

@@ -28,6 +28,15 @@ static void widen_rows(int dtype, const char *source, int64_t row_bytes, const i
     }
 }
 
+static void find_rows(const char *source, int64_t row_bytes, const int32_t *restrict rows,
+                      int count, const float **restrict found) {
+    for (int j = 0; j < count; j++)
+        found[j] = (const float *)(source + rows[j] * row_bytes);
+    const float *last = (const float *)(source + rows[count - 1] * row_bytes);
+    for (int64_t j = 0; j < DYN_BLOCK_SLACK; j++)
+        found[count + j] = last;
+}
+
 static void narrow(int dtype, const float *restrict source, int64_t count,
                    char *restrict destination) {
     if (dtype == DYNATTN_F32)

@@ -8,4 +8,5 @@ void dyn_fill_avx512(dyn_kernels *kernels) {
     fill_shared_kernels(kernels);
     kernels->interleave = 4;
     kernels->best_estimates = best_estimates_dot4;
+    kernels->strip_scores_bytes = strip_scores_dot4;
 }

@@ -24,8 +24,11 @@ static inline ivec ivec_set(int32_t x) { return (ivec)_mm512_set1_epi32(x); }
 static inline ivec ivec_load(const void *at) { return (ivec)_mm512_loadu_si512(at); }
 static inline ivec ivec_add(ivec a, ivec b) { return a + b; }
 static inline ivec ivec_max(ivec a, ivec b) { return (ivec)_mm512_max_epi32((__m512i)a, (__m512i)b); }
-static inline void ivec_store_floats(float *at, ivec x) { vec_store(at, _mm512_cvtepi32_ps((__m512i)x)); }
 /* clang-format on */
+
+static inline void ivec_store_floats(float *at, ivec x, float factor) {
+    vec_store(at, _mm512_cvtepi32_ps((__m512i)x) * factor);
+}
 
 static inline ivec ivec_dot4(ivec sum, ivec keys, ivec factors) {
     return (ivec)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)keys, (__m512i)factors);

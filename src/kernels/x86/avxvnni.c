@@ -3,21 +3,21 @@
 #include <stdint.h>
 
 enum { LANES = 8, DOT_VECS = 2, DOT_ROWS = 4 };
-typedef __m256i ivec;
+typedef int32_t ivec __attribute__((vector_size(32))); /* not __m256i: see avx512_ops.h */
 
 /* clang-format off */
-static inline ivec ivec_set(int32_t x) { return _mm256_set1_epi32(x); }
-static inline ivec ivec_load(const uint8_t *at) { return _mm256_loadu_si256((const void *)at); }
-static inline ivec ivec_add(ivec a, ivec b) { return _mm256_add_epi32(a, b); }
-static inline ivec ivec_max(ivec a, ivec b) { return _mm256_max_epi32(a, b); }
+static inline ivec ivec_set(int32_t x) { return (ivec)_mm256_set1_epi32(x); }
+static inline ivec ivec_load(const uint8_t *at) { return (ivec)_mm256_loadu_si256((const void *)at); }
+static inline ivec ivec_add(ivec a, ivec b) { return a + b; }
+static inline ivec ivec_max(ivec a, ivec b) { return (ivec)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 /* clang-format on */
 
 static inline ivec ivec_dot4(ivec sum, ivec keys, ivec factors) {
-    return _mm256_dpbusd_avx_epi32(sum, keys, factors);
+    return (ivec)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)keys, (__m256i)factors);
 }
 
-static inline void ivec_store_floats(float *at, ivec x) {
-    _mm256_storeu_ps(at, _mm256_cvtepi32_ps(x));
+static inline void ivec_store_floats(float *at, ivec x, float factor) {
+    _mm256_storeu_ps(at, _mm256_cvtepi32_ps((__m256i)x) * factor);
 }
 
 #include "kernels/vector/dot4.h"
@@ -25,4 +25,5 @@ static inline void ivec_store_floats(float *at, ivec x) {
 void dyn_fill_avxvnni(dyn_kernels *kernels) {
     kernels->interleave = 4;
     kernels->best_estimates = best_estimates_dot4;
+    kernels->strip_scores_bytes = strip_scores_dot4;
 }

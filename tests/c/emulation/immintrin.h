@@ -53,7 +53,6 @@ static inline __m512i _mm512_castps_si512(__m512 x) { return (__m512i)x; }
 static inline __m512 _mm512_castsi512_ps(__m512i x) { return (__m512)x; }
 
 LANEWISE(__m256i, _mm256_set1_epi32, (int32_t x), x)
-LANEWISE(__m256i, _mm256_add_epi32, (__m256i a, __m256i b), a[i] + b[i])
 LANEWISE(__m256i, _mm256_max_epi32, (__m256i a, __m256i b), a[i] > b[i] ? a[i] : b[i])
 LANEWISE(__m256, _mm256_cvtepi32_ps, (__m256i a), (float)a[i])
 LANEWISE(__m256i, _mm256_dpbusd_avx_epi32, (__m256i s, __m256i a, __m256i b), s[i] + dot_bytes(a[i], 0, b[i]))
@@ -69,7 +68,6 @@ LANEWISE(__m512, _mm512_cvtepi32_ps, (__m512i a), (float)a[i])
 LANEWISE(__m512, _mm512_cvtph_ps, (__m256i a), dyn_from_f16((uint16_t)((uint32_t)a[i / 2] >> i % 2 * 16)))
 LANEWISE(__m512, _mm512_dpbf16_ps, (__m512 s, __m512bh a, __m512bh b), add_pair_products(s[i], a[i], b[i]))
 LANEWISE(__m512i, _mm512_set1_epi32, (int32_t x), x)
-LANEWISE(__m512i, _mm512_add_epi32, (__m512i a, __m512i b), a[i] + b[i])
 LANEWISE(__m512i, _mm512_max_epi32, (__m512i a, __m512i b), a[i] > b[i] ? a[i] : b[i])
 LANEWISE(__m512i, _mm512_slli_epi32, (__m512i a, int count), (int32_t)((uint32_t)a[i] << count))
 LANEWISE(__m512i, _mm512_dpbusd_epi32, (__m512i s, __m512i a, __m512i b), s[i] + dot_bytes(a[i], 0, b[i]))
