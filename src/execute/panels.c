@@ -61,8 +61,19 @@ static int hide_out_of_reach(const dyn_head *head, int64_t first_row, int rows, 
         int64_t own_lane = keys[j] - head->shift - first_row;
         int begin = (int)dyn_clamp(own_lane - head->after, 0, rows);
         int end = (int)dyn_clamp(own_lane + head->before + 1, 0, rows);
-        head->kernels->panel_hide(scores, begin, end);
+        head->kernels->panel_hide(scores, (uint32_t)dyn_bit_range(begin, end));
         hidden += rows - (end - begin);
+    }
+    return hidden;
+}
+
+/* Returns how many scores are hidden in all. */
+static int hide_unkept(dyn_softmax *softmax, int rows, const int32_t *keys, int count) {
+    int hidden = 0;
+    for (int j = 0; j < count; j++) {
+        uint32_t lanes = softmax->lanes[keys[j]];
+        softmax->head->kernels->panel_hide(softmax->scores + j * DYN_PANEL, lanes);
+        hidden += rows - dyn_count_bits(lanes);
     }
     return hidden;
 }
@@ -108,6 +119,8 @@ static void run_panel(dyn_softmax *softmax, block *b, int first) {
         kernels->panel_scores(softmax->queries + first * head->head_size, rows, head->head_size,
                               softmax->keys, softmax->values, count, softmax->scores);
     int hidden = modify_scores(softmax, first_row, rows, b->keys, count, coverage);
+    if (softmax->lanes)
+        hidden = hide_unkept(softmax, rows, b->keys, count);
     softmax->kept += rows * count - hidden;
     float shrink[DYN_PANEL] = {0};
     kernels->panel_softmax(softmax->scores, rows, count, softmax->maxima + first,

@@ -17,6 +17,8 @@ typedef struct dyn_softmax {
     /* Optional, for a tile of one row: its final scores by key, which then need no product. Only
      * visible keys may be added. */
     const float *known_scores;
+    /* Optional, for a tile of one panel: by key, a bit for each row that sees it and keeps it. */
+    const uint32_t *lanes;
 
     /* [panel][channel][DYN_PANEL], or [row][channel] for few rows. */
     float *queries, *outputs;

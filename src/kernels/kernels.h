@@ -84,8 +84,8 @@ typedef struct dyn_kernels {
     /* Panels. Lanes from `rows` on may or may not be computed. `values` is only prefetched. */
     void (*panel_scores)(const float *queries, int rows, int size, const float *const *keys,
                          const float *const *values, int count, float *scores);
-    /* Hides a key's score from every lane outside [begin, end). */
-    void (*panel_hide)(float *scores, int begin, int end);
+    /* Hides a key's score from every lane whose bit in `shown` is clear. */
+    void (*panel_hide)(float *scores, uint32_t shown);
     /* Turns scores into weights, updates each row's maximum and sum, and gives the factor by which
      * its earlier output shrinks. Maxima start at -FLT_MAX. */
     void (*panel_softmax)(float *scores, int rows, int count, float *maxima, float *sums,

@@ -47,7 +47,4 @@ static inline dyn_range dyn_whole_strips(dyn_range keys) {
 float dyn_exponentiate(const dyn_head *head, const float *scores, dyn_range keys, float *weights,
                        float *highest);
 
-/* Executes or records a tile's keys. `kept` has a bit for each of the head's, and may change. */
-void dyn_use_keys(dyn_worker *worker, const dyn_unit *tile, uint64_t *kept);
-
 #endif

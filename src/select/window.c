@@ -1,4 +1,5 @@
 /* A static window with global tokens. It predicts nothing. */
+#include "execute/kept.h"
 #include "select/rule.h"
 
 #include "pattern.h"

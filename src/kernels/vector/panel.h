@@ -62,9 +62,9 @@ static void panel_scores(const float *queries, int rows, int size, const float *
     }
 }
 
-static void panel_hide(float *scores, int begin, int end) {
+static void panel_hide(float *scores, uint32_t shown) {
     for (int r = 0; r < DYN_PANEL; r++)
-        scores[r] = ((r >= begin) & (r < end)) ? scores[r] : -INFINITY;
+        scores[r] = shown >> r & 1 ? scores[r] : -INFINITY;
 }
 
 static void panel_softmax(float *scores, int rows, int count, float *maxima, float *sums,

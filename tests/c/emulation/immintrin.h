@@ -11,6 +11,7 @@
 typedef float __m256 __attribute__((vector_size(32)));
 typedef int32_t __m256i __attribute__((vector_size(32)));
 typedef float __m512 __attribute__((vector_size(64)));
+typedef double __m512d __attribute__((vector_size(64)));
 typedef int32_t __m512i __attribute__((vector_size(64)));
 typedef uint32_t __m512bh __attribute__((vector_size(64)));
 
@@ -50,6 +51,8 @@ LOAD(__m512, _mm512_loadu_ps)
 static inline void _mm256_storeu_ps(float *at, __m256 x) { memcpy(at, &x, sizeof x); }
 static inline void _mm512_storeu_ps(float *at, __m512 x) { memcpy(at, &x, sizeof x); }
 static inline __m512i _mm512_castps_si512(__m512 x) { return (__m512i)x; }
+static inline __m512 _mm512_castpd_ps(__m512d x) { return (__m512)x; }
+static inline __m512d _mm512_set1_pd(double x) { return (__m512d){x, x, x, x, x, x, x, x}; }
 static inline __m512 _mm512_castsi512_ps(__m512i x) { return (__m512)x; }
 
 LANEWISE(__m256i, _mm256_set1_epi32, (int32_t x), x)
@@ -63,6 +66,13 @@ LANEWISE(__m512, _mm512_sub_ps, (__m512 a, __m512 b), a[i] - b[i])
 LANEWISE(__m512, _mm512_mul_ps, (__m512 a, __m512 b), a[i] * b[i])
 LANEWISE(__m512, _mm512_fmadd_ps, (__m512 a, __m512 b, __m512 c), (float)((double)a[i] * b[i] + c[i]))
 LANEWISE(__m512, _mm512_max_ps, (__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
+LANEWISE(__m512, _mm512_unpacklo_ps, (__m512 a, __m512 b), (i % 2 ? b : a)[i / 4 * 4 + i % 4 / 2])
+LANEWISE(__m512, _mm512_unpackhi_ps, (__m512 a, __m512 b), (i % 2 ? b : a)[i / 4 * 4 + 2 + i % 4 / 2])
+LANEWISE(__m512, _mm512_shuffle_ps, (__m512 a, __m512 b, int picks), (i % 4 < 2 ? a : b)[i / 4 * 4 + (picks >> i % 4 * 2 & 3)])
+LANEWISE(__m512, _mm512_moveldup_ps, (__m512 a), a[i / 2 * 2])
+LANEWISE(__m512, _mm512_movehdup_ps, (__m512 a), a[i | 1])
+LANEWISE(__m512, _mm512_mask_moveldup_ps, (__m512 s, uint16_t mask, __m512 a), mask >> i & 1 ? a[i / 2 * 2] : s[i])
+LANEWISE(__m512, _mm512_mask_movehdup_ps, (__m512 s, uint16_t mask, __m512 a), mask >> i & 1 ? a[i | 1] : s[i])
 LANEWISE(__m512, _mm512_maskz_mov_ps, (uint16_t mask, __m512 a), mask >> i & 1 ? a[i] : 0)
 LANEWISE(__m512, _mm512_cvtepi32_ps, (__m512i a), (float)a[i])
 LANEWISE(__m512, _mm512_cvtph_ps, (__m256i a), dyn_from_f16((uint16_t)((uint32_t)a[i / 2] >> i % 2 * 16)))
