@@ -19,7 +19,7 @@ def both_passes(name: str, attend: Any, inputs: Any, upstream: Any, found: dict[
     found[name] = torch.autograd.grad(attend(*inputs), inputs, upstream)
 
 
-def main(capture: Path, every: int = 1, repeats: int = 2) -> None:
+def main(capture: Path, every: int = 1, repeats: int = 2, length: int | None = None) -> None:
     stats = dynattn.Stats()
     contenders = {
         "PyTorch": torch.nn.functional.scaled_dot_product_attention,
@@ -29,8 +29,9 @@ def main(capture: Path, every: int = 1, repeats: int = 2) -> None:
     totals = dict.fromkeys(contenders, 0.0)
     errors = []
     for layer in read_capture(capture).layers[::every]:
-        inputs = [torch.tensor(x).float().requires_grad_() for x in (layer.q, layer.k, layer.v)]
-        upstream = torch.randn(*layer.q.shape[:3], layer.v.shape[3])
+        operands = (x[:, :, :length] for x in (layer.q, layer.k, layer.v))
+        inputs = [torch.tensor(x).float().requires_grad_() for x in operands]
+        upstream = torch.randn(*inputs[0].shape[:3], layer.v.shape[3])
         gradients: dict[str, Any] = {}
         turns = {
             name: partial(

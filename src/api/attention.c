@@ -148,5 +148,6 @@ dynattn_status dynattn_backward(const dynattn_problem *problem, const dynattn_op
     backward.tile_rows = call.settings.tile_rows;
     DYN_TRY(dyn_backward_open(&backward));
     call.chains = backward.chains;
+    call.chains_at_once = backward.at_once;
     return dyn_backward_close(&backward, dyn_run(&call, NULL));
 }

@@ -155,6 +155,9 @@ static void run_panel(dyn_softmax *softmax, block *b, int first) {
         kernels->execute.panel_scores(softmax->queries + first * head->head_size, rows,
                                       head->head_size, softmax->keys, softmax->values, count,
                                       softmax->scores);
+    for (int j = 0; softmax->products && j < count; j++)
+        memcpy(softmax->products + (int64_t)b->keys[j] * DYN_PANEL, softmax->scores + j * DYN_PANEL,
+               sizeof(float) * DYN_PANEL);
     int hidden = finish_scores(softmax, &panel, b->keys, count);
     softmax->kept += rows * count - hidden;
     float shrink[DYN_PANEL] = {0};

@@ -16,6 +16,8 @@ typedef struct dyn_softmax {
     const float *known_scores;
     /* Optional, for a tile of one panel: by key, a bit for each row that sees it and keeps it. */
     const uint32_t *lanes;
+    /* Optional, for a tile of one panel: takes its products of q and k, as [key][DYN_PANEL]. */
+    float *products;
 
     /* [panel][channel][DYN_PANEL], or [row][channel] for few rows. */
     float *queries, *outputs;

@@ -31,6 +31,14 @@ typedef struct dyn_execute_kernels {
     void (*panel_values)(const float *weights, int rows, int size, const float *const *values,
                          int count, const float *shrink, float *outputs);
 
+    /* The backward pass. sums[key] gains weights[key][r] * by_row[r] for each row r. No two
+     * keys share their sums, and the pointers need no slack. */
+    void (*panel_scatter)(const float *weights, int rows, int size, const float *by_row,
+                          float *const *sums, int count);
+    /* On [key][lanes], for 1 lane or DYN_PANEL. Each lane's share turns its weights into
+     * probabilities, and is replaced by their sum. Their slopes become those of the scores. */
+    void (*softmax_slopes)(float *weights, float *slopes, int count, int lanes, float *shares);
+
     /* Optional. A word holds two bf16 numbers, the first in its low half.
      * product[i][lane] = sum over p of left[i][p] . right[p][lane], where `count`, the number of
      * i, and `pairs` are multiples of 16. With `adds`, the product gains that instead. */

@@ -12,8 +12,8 @@ typedef struct dyn_call {
     const dyn_sink *sink;
     void *target;
     /* If not 0, each key head's units are dealt into this many chains, and a chain runs in order on
-     * one thread. */
-    int64_t chains;
+     * one thread. They run in waves of `chains_at_once`. */
+    int64_t chains, chains_at_once;
     dyn_parts parts;
     const char *note;
 } dyn_call;

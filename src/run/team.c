@@ -125,15 +125,26 @@ static void unit_task(void *argument, int index, int64_t task) {
     end_task(t);
 }
 
-static void chain_task(void *argument, int index, int64_t task) {
+static void chain_task(void *argument, int index, int64_t place) {
     const dyn_team *t = argument;
+    int64_t task = t->first_chain + place;
     dyn_worker *worker = start_task(t, index);
     int64_t chains = t->call->chains;
     int64_t units = dyn_sharing(&t->call->job) * t->units_per_head;
-    worker->tracks->receiver.chain = task % chains;
+    worker->tracks->receiver.chain = place;
     for (int64_t unit = task % chains; unit < units; unit += chains)
         run_numbered_unit(t, worker, task / chains * units + unit);
     end_task(t);
+}
+
+static void run_chains(dyn_team *t) {
+    const dyn_call *call = t->call;
+    int64_t all = call->job.problem.k.shape[0] * call->job.problem.k.shape[1] * call->chains;
+    for (t->first_chain = 0; t->first_chain < all; t->first_chain += call->chains_at_once) {
+        int64_t count = dyn_min(call->chains_at_once, all - t->first_chain);
+        dyn_run_tasks(&call->job.hooks, t->size, count, chain_task, t);
+        call->sink->after_chains(call->target, (dyn_range){t->first_chain, t->first_chain + count});
+    }
 }
 
 /* One part for each head of a crew, which then finds the keys and values in the nearest cache. The
@@ -163,8 +174,7 @@ static void run_tasks(dyn_team *t) {
                       preparing_task, t);
     const int64_t *shape = job->problem.q.shape;
     if (call->chains)
-        dyn_run_tasks(&job->hooks, t->size, shape[0] * job->problem.k.shape[1] * call->chains,
-                      chain_task, t);
+        run_chains(t);
     else if (call->parts.most > 1)
         dyn_run_tasks(&job->hooks, t->size, dyn_count_crews(job) * call->parts.most, part_task, t);
     else

@@ -13,8 +13,9 @@ typedef struct dyn_team {
     dyn_worker **workers;
     char *room;
     size_t worker_bytes;
-    void *shared; /* the selector's */
-    int phase;    /* of the selector's preparation */
+    void *shared;        /* the selector's */
+    int64_t first_chain; /* of the wave in hand */
+    int phase;           /* of the selector's preparation */
     double pack_seconds;
     size_t bytes;
 } dyn_team;

@@ -24,4 +24,4 @@ static void finish(dyn_receiver *receiver) {
     dyn_softmax_finish(&receiver->softmax, &output);
 }
 
-const dyn_sink dyn_attend_sink = {NULL, begin, add, finish};
+const dyn_sink dyn_attend_sink = {NULL, begin, add, finish, NULL};

@@ -3,8 +3,7 @@
  *
  *     dP = G v'    dS = P (dP - sum of P dP)    dq = scale dS k    dk = dS' q    dv = P' G
  *
- * A panel's P and dP are held for all of its keys, so nothing is saved from the forward pass and
- * no product is computed twice. */
+ * A panel's P and dP are held for all of its keys, so nothing is saved from the forward pass. */
 #include "sink/backward.h"
 
 #include "head/visibility.h"
@@ -24,14 +23,17 @@ typedef struct side {
 
 typedef struct scratch {
     int32_t *keys;
+    float *multipliers;                   /* of those keys */
     float *weights, *slopes, *cap_slopes; /* [key][lanes]: P, dP and then dS, and softcap's slope */
+    float *copies;                        /* a block of keys or values */
     side q, g, dq;
 } scratch;
 
 typedef struct part {
     const dyn_head *head;
     scratch *s;
-    const float *operands;
+    dyn_matrix v;
+    const float *products; /* of q and k, by key, if selecting left them */
     float *sums;
     int64_t stride, first_row;
     int rows, lanes; /* lanes is 1 or DYN_PANEL */
@@ -57,9 +59,13 @@ static void reserve(dyn_receiver *receiver, dyn_arena *arena) {
     dyn_collect_reserve(receiver, arena);
     scratch s;
     s.keys = dyn_take(arena, keys, sizeof(int32_t));
+    s.multipliers = dyn_take(arena, keys, sizeof(float));
     s.weights = dyn_take(arena, scores, sizeof(float));
     s.slopes = dyn_take(arena, scores, sizeof(float));
     s.cap_slopes = dyn_take(arena, problem->softcap != 0 ? scores : 0, sizeof(float));
+    s.copies = dyn_take(
+        arena, DYN_BLOCK * dyn_copy_stride(dyn_max(problem->k.shape[3], problem->v.shape[3])),
+        sizeof(float));
     reserve_side(&s.q, (int)problem->q.shape[3], arena);
     reserve_side(&s.dq, (int)problem->q.shape[3], arena);
     reserve_side(&s.g, (int)problem->v.shape[3], arena);
@@ -76,23 +82,25 @@ static void read_side(const part *p, const dyn_matrix *source, float factor, sid
     p->head->kernels->convert.transpose(m->by_row, m->size, p->rows, m->size, m->panel, DYN_PANEL);
 }
 
-/* Points at channel `offset` of the block of keys that starts at `first`. Returns its length. */
-static int point_at(const part *p, int first, int offset, const float *rows[POINTERS]) {
+/* Points at the rows of k or v for the block of keys that starts at `first`. Returns its length. */
+static int point_at(const part *p, const dyn_matrix *source, int size, int first,
+                    const float *rows[POINTERS]) {
+    enum { CROWDING = 2048 };
     int count = (int)dyn_min(DYN_BLOCK, p->count - first);
-    p->head->kernels->convert.find_rows((const char *)(p->operands + offset),
-                                        p->stride * (int64_t)sizeof(float), p->keys + first, count,
-                                        rows);
+    dyn_gather(source, p->keys + first, count, size, p->lanes > 1 ? CROWDING : 0, p->s->copies,
+               rows);
     return count;
 }
 
-/* products[key][lane] = m[lane] . operands[key][offset:] */
-static void multiply(const part *p, const side *m, int offset, float *products) {
+/* products[key][lane] = m[lane] . source[key] */
+static void multiply(const part *p, const side *m, const dyn_matrix *source, float *products) {
     const dyn_kernels *kernels = p->head->kernels;
-    if (p->rows < p->lanes) /* lanes that the kernel skips must not hold slow or stale numbers */
-        memset(products, 0, sizeof(float) * DYN_PANEL * (size_t)p->count);
-    for (int first = 0; first < p->count; first += DYN_BLOCK) {
+    /* Lanes that the kernel skips must not hold slow or stale numbers. */
+    if (p->rows < p->lanes || m->size == 0)
+        memset(products, 0, sizeof(float) * (size_t)p->lanes * (size_t)p->count);
+    for (int first = 0; first < p->count && m->size > 0; first += DYN_BLOCK) {
         const float *rows[POINTERS];
-        int count = point_at(p, first, offset, rows);
+        int count = point_at(p, source, m->size, first, rows);
         if (p->lanes == 1)
             kernels->execute.row_scores(m->by_row, m->size, rows, count, products + first);
         else
@@ -139,59 +147,50 @@ static void exponentiate(const part *p, float shares[DYN_PANEL]) {
     } else {
         kernels->execute.panel_softmax(scores, p->rows, p->count, maxima, sums, shares);
     }
-    for (int j = 0; p->multipliers && j < p->count; j++) {
-        float multiplier = p->multipliers[p->keys[j]];
-        for (int r = 0; multiplier != 1 && r < p->lanes; r++) {
-            sums[r] += scores[j * p->lanes + r] * (multiplier - 1);
-            scores[j * p->lanes + r] *= multiplier;
-        }
+    if (p->multipliers) {
+        for (int j = 0; j < p->count; j++)
+            p->s->multipliers[j] = p->multipliers[p->keys[j]];
+        float moments[DYN_MOMENTS * DYN_PANEL];
+        (p->lanes == 1 ? kernels->execute.row_multiply : kernels->execute.panel_multiply)(
+            scores, p->count, p->s->multipliers, moments);
+        for (int r = 0; r < p->lanes; r++)
+            sums[r] += moments[DYN_DROPPED * p->lanes + r];
     }
     for (int r = 0; r < DYN_PANEL; r++)
         shares[r] = sums[r] == 0 ? 0 : 1 / sums[r];
 }
 
-/* Leaves P in `weights` and dS in `slopes`. `lanes` is a constant, so that the loops vectorise. */
-static inline void through_softmax(const part *p, const int lanes, const float *shares) {
+/* Leaves P in `weights` and dS in `slopes`. */
+static void through_softmax(const part *p, float *shares) {
     float *restrict weights = p->s->weights;
     float *restrict slopes = p->s->slopes;
-    float means[DYN_PANEL] = {0};
-    float masses[DYN_PANEL] = {0};
-    for (int i = 0; i < p->count * lanes; i += lanes) {
-        for (int r = 0; r < lanes; r++) {
-            float weight = weights[i + r] *= shares[r];
-            float term = weight * slopes[i + r];
-            means[r] += weight == 0 ? 0 : term;
-            masses[r] += weight;
-        }
-    }
-    for (int i = 0; i < p->count * lanes; i += lanes) {
-        for (int r = 0; r < lanes; r++) {
-            float slope = weights[i + r] * (slopes[i + r] - means[r]);
-            slopes[i + r] = weights[i + r] == 0 ? 0 : slope;
-        }
-    }
-    for (int i = 0; p->head->softcap != 0 && i < p->count * lanes; i++)
+    p->head->kernels->execute.softmax_slopes(weights, slopes, p->count, p->lanes, shares);
+    for (int i = 0; p->head->softcap != 0 && i < p->count * p->lanes; i++)
         slopes[i] = weights[i] == 0 ? 0 : slopes[i] * p->s->cap_slopes[i];
     for (int r = 0; r < p->rows; r++) { /* a row that sees nothing may hold anything */
-        if (masses[r] != 0)
+        if (shares[r] != 0)
             continue;
         memset(p->s->q.by_row + r * p->s->q.size, 0, sizeof(float) * (size_t)p->s->q.size);
         memset(p->s->g.by_row + r * p->s->g.size, 0, sizeof(float) * (size_t)p->s->g.size);
     }
 }
 
-static void add_to_keys(const part *p) {
-    const scratch *s = p->s;
-    const dyn_kernels *kernels = p->head->kernels;
-    for (int j = 0; j < p->count; j++) {
-        const float *ahead = p->sums + p->keys[dyn_min(j + 2, p->count - 1)] * p->stride;
-        for (int c = 0; c < s->q.size + s->g.size; c += 16)
-            __builtin_prefetch(ahead + c);
-        float *sum = p->sums + p->keys[j] * p->stride;
-        kernels->execute.row_values(s->slopes + j * p->lanes, s->q.size, s->q.rows, p->rows, 1,
-                                    sum);
-        kernels->execute.row_values(s->weights + j * p->lanes, s->g.size, s->g.rows, p->rows, 1,
-                                    sum + s->q.size);
+/* Adds `weights`' m to the keys' sums, from channel `offset` on. */
+static void add_to_keys(const part *p, const float *weights, const side *m, int offset) {
+    const dyn_execute_kernels *kernels = &p->head->kernels->execute;
+    for (int first = 0; first < p->count; first += DYN_BLOCK) {
+        int count = (int)dyn_min(DYN_BLOCK, p->count - first);
+        float *sums[POINTERS];
+        for (int j = 0; j < count + DYN_BLOCK_SLACK; j++)
+            sums[j] = p->sums + p->keys[dyn_min(first + j, p->count - 1)] * p->stride + offset;
+        if (p->lanes > 1)
+            kernels->panel_scatter(weights + first * DYN_PANEL, p->rows, m->size, m->by_row, sums,
+                                   count);
+        for (int j = 0; p->lanes == 1 && j < count; j++) {
+            for (int c = 0; c < m->size; c += 16)
+                __builtin_prefetch(sums[j + 4] + c);
+            kernels->row_values(weights + first + j, m->size, m->rows, 1, 1, sums[j]);
+        }
     }
 }
 
@@ -204,7 +203,7 @@ static void write_queries(const part *p, const dyn_matrix *destination) {
     memset(p->lanes == 1 ? dq->by_row : dq->panel, 0, sizeof(float) * p->lanes * (size_t)dq->size);
     for (int first = 0; first < p->count; first += DYN_BLOCK) {
         const float *rows[POINTERS];
-        int count = point_at(p, first, 0, rows);
+        int count = point_at(p, &p->head->k, dq->size, first, rows);
         const float *slopes = p->s->slopes + first * p->lanes;
         if (p->lanes == 1)
             kernels->execute.row_values(slopes, dq->size, rows, count, 1, dq->by_row);
@@ -228,33 +227,49 @@ static void run_part(part p, const dynattn_gradients *gradients) {
     dyn_matrix g = dyn_by_query(head, &gradients->output, 0);
     read_side(&p, &head->q, head->scale, &p.s->q);
     read_side(&p, &g, 1, &p.s->g);
-    multiply(&p, &p.s->q, 0, p.s->weights);
-    multiply(&p, &p.s->g, head->head_size, p.s->slopes);
+    for (int j = 0; p.products && j < p.count; j++)
+        memcpy(p.s->weights + (int64_t)j * DYN_PANEL, p.products + (int64_t)p.keys[j] * DYN_PANEL,
+               sizeof(float) * DYN_PANEL);
+    if (!p.products)
+        multiply(&p, &p.s->q, &head->k, p.s->weights);
+    multiply(&p, &p.s->g, &p.v, p.s->slopes);
     modify_scores(&p);
     float shares[DYN_PANEL];
     exponentiate(&p, shares);
-    if (p.lanes == 1)
-        through_softmax(&p, 1, shares);
-    else
-        through_softmax(&p, DYN_PANEL, shares);
+    through_softmax(&p, shares);
     dyn_matrix dq = dyn_by_query(head, &gradients->q, 0);
     write_queries(&p, &dq);
-    add_to_keys(&p);
+    add_to_keys(&p, p.s->slopes, &p.s->q, 0);
+    add_to_keys(&p, p.s->weights, &p.s->g, head->head_size);
+}
+
+/* Selecting a panel's keys multiplies them by its queries. Unless that rounds, the products wait in
+ * `slopes`, which has no other use until they have been read. */
+static void begin(dyn_receiver *receiver) {
+    const dyn_tile *tile = receiver->tile;
+    dyn_softmax *softmax = &receiver->softmax;
+    dyn_collect_begin(receiver);
+    bool is_panel = tile->rows.rows > DYN_FEW_ROWS && tile->rows.rows <= DYN_PANEL;
+    bool rounds =
+        softmax->in_pairs || (tile->may_round && tile->rows.head->kernels->execute.pair_product);
+    softmax->products =
+        tile->adaptive && is_panel && !rounds ? ((scratch *)receiver->scratch)->slopes : NULL;
 }
 
 static void finish(dyn_receiver *receiver) {
     const dyn_backward *backward = receiver->target;
     const dyn_rows *tile = &receiver->tile->rows;
     const dyn_head *head = tile->head;
-    const int64_t *shape = receiver->job->problem.k.shape;
-    int64_t key_head = head->item * shape[1] + head->kv_index;
-    int64_t floats = shape[2] * backward->stride;
+    const dynattn_problem *problem = &receiver->job->problem;
+    int64_t floats = problem->k.shape[2] * backward->stride;
     scratch *s = receiver->scratch;
     dyn_collect_finish(receiver);
     part p = {.head = head,
               .s = s,
-              .operands = backward->operands + key_head * floats,
-              .sums = backward->sums + (key_head * backward->chains + receiver->chain) * floats,
+              .v = dyn_matrix_of(head->kernels, &problem->v, head->item, head->kv_index,
+                                 head->key_begin, 0),
+              .products = receiver->softmax.products,
+              .sums = backward->sums + receiver->chain * floats,
               .stride = backward->stride,
               .keys = s->keys,
               .multipliers = receiver->tile->sampled ? receiver->multipliers : NULL,
@@ -268,4 +283,4 @@ static void finish(dyn_receiver *receiver) {
     }
 }
 
-const dyn_sink dyn_backward_sink = {reserve, dyn_collect_begin, dyn_collect_add, finish};
+const dyn_sink dyn_backward_sink = {reserve, begin, dyn_collect_add, finish, dyn_backward_gather};

@@ -41,7 +41,8 @@ static void finish(dyn_receiver *receiver) {
     recorder->lists[dyn_tile_number(&recorder->pattern, tile)] = list;
 }
 
-const dyn_sink dyn_record_sink = {dyn_collect_reserve, dyn_collect_begin, dyn_collect_add, finish};
+const dyn_sink dyn_record_sink = {dyn_collect_reserve, dyn_collect_begin, dyn_collect_add, finish,
+                                  NULL};
 
 static dynattn_status build(dyn_recorder *recorder, const dynattn_hooks *hooks) {
     int64_t total = 0;

@@ -10,7 +10,7 @@ typedef struct dyn_receiver {
     void *target; /* what the sink writes, which all workers share */
     void *scratch;
     bool counts;   /* softmax.kept is wanted */
-    int64_t chain; /* of the unit in hand: see dyn_call */
+    int64_t chain; /* of the unit in hand, among those that run at once: see dyn_call */
     const dyn_tile *tile;
     dyn_softmax softmax; /* every sink runs it for an adaptive tile */
     uint64_t *kept;      /* a bit for each of the tile's keys, if the sink collects them */
@@ -23,6 +23,8 @@ typedef struct dyn_sink {
     void (*begin)(dyn_receiver *receiver);
     void (*add)(void *receiver, const dyn_block *block);
     void (*finish)(dyn_receiver *receiver);
+    /* For a call with chains: these, numbered through all key heads, have just run. */
+    void (*after_chains)(void *target, dyn_range chains);
 } dyn_sink;
 
 /* Its target is the output tensor. */

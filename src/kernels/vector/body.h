@@ -3,6 +3,7 @@
 
 #include "kernels/vector/depths.h"
 #include "kernels/vector/elementwise.h"
+#include "kernels/vector/gradients.h"
 #include "kernels/vector/panel.h"
 #include "kernels/vector/probe.h"
 #include "kernels/vector/row.h"
@@ -21,6 +22,8 @@ static void fill_shared_kernels(dyn_kernels *kernels) {
     kernels->execute.panel_softmax = panel_softmax;
     kernels->execute.panel_multiply = panel_multiply;
     kernels->execute.panel_values = panel_values;
+    kernels->execute.panel_scatter = panel_scatter;
+    kernels->execute.softmax_slopes = softmax_slopes;
     kernels->execute.row_scores = row_scores;
     kernels->execute.row_max = row_max;
     kernels->execute.row_exp = row_exp;

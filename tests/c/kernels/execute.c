@@ -153,6 +153,68 @@ static void check_panel_values(const dyn_kernels *k) {
     assert_lanes(own, plain, size, rows, sum_error(count), 0);
 }
 
+static void plain_panel_scatter(const float *weights, int rows, int size, const float *by_row,
+                                float *const *sums, int count) {
+    for (int j = 0; j < count; j++)
+        for (int c = 0; c < size; c++) {
+            double sum = sums[j][c];
+            for (int r = 0; r < rows; r++)
+                sum += (double)weights[j * DYN_PANEL + r] * by_row[r * size + c];
+            sums[j][c] = (float)sum;
+        }
+}
+
+/* The rows of `matrix`, last first, with their slack. */
+static float *const *reversed_rows(float *matrix, int count, int size) {
+    float **rows = guarded(sizeof *rows * (size_t)(count + DYN_BLOCK_SLACK));
+    for (int j = 0; j < count + DYN_BLOCK_SLACK; j++)
+        rows[j] = matrix + (j < count ? count - 1 - j : 0) * size;
+    return rows;
+}
+
+static void check_panel_scatter(const dyn_kernels *k) {
+    int rows = draw_size(DYN_PANEL, 1, DYN_PANEL), size = draw_size(64, 0, 140),
+        count = draw_count();
+    const float *weights = draw_floats(count * DYN_PANEL, 1), *by_row = draw_floats(rows * size, 1);
+    freeze_fixtures();
+    float *own = draw_floats(count * size, 1), *plain = copy_floats(own, count * size);
+    float *const *sums = reversed_rows(own, count, size);
+    CALL(k->execute.panel_scatter(weights, rows, size, by_row, sums, count));
+    plain_panel_scatter(weights, rows, size, by_row, reversed_rows(plain, count, size), count);
+    assert_floats(own, plain, count * size, sum_error(rows), 0);
+}
+
+static void plain_softmax_slopes(float *weights, float *slopes, int count, int lanes,
+                                 float *shares) {
+    for (int r = 0; r < lanes; r++) {
+        double mean = 0, mass = 0;
+        for (int i = r; i < count * lanes; i += lanes) {
+            mass += weights[i] *= shares[r];
+            mean += weights[i] == 0 ? 0 : (double)weights[i] * slopes[i];
+        }
+        for (int i = r; i < count * lanes; i += lanes)
+            slopes[i] = weights[i] == 0 ? 0 : (float)(weights[i] * (slopes[i] - mean));
+        shares[r] = (float)mass;
+    }
+}
+
+static void check_softmax_slopes(const dyn_kernels *k) {
+    int lanes = !timing && one_in(2) ? 1 : DYN_PANEL, count = draw_count();
+    const int floats[] = {count * lanes, count * lanes, lanes}; /* weights, slopes and shares */
+    float *own[3], *plain[3];
+    for (int i = 0; i < 3; i++)
+        own[i] = draw_floats(floats[i], 0.5);
+    int64_t hidden = random_below(floats[0]);
+    own[0][hidden] = 0;
+    own[1][hidden] = NAN;
+    for (int i = 0; i < 3; i++)
+        plain[i] = copy_floats(own[i], floats[i]);
+    CALL(k->execute.softmax_slopes(own[0], own[1], count, lanes, own[2]));
+    plain_softmax_slopes(plain[0], plain[1], count, lanes, plain[2]);
+    for (int i = 0; i < 3; i++)
+        assert_floats(own[i], plain[i], floats[i], sum_error(count), 1e-5);
+}
+
 static uint32_t *draw_pairs(int64_t count) {
     uint32_t *words = guarded(sizeof *words * (size_t)count);
     for (int64_t i = 0; i < 2 * count; i++)
@@ -290,6 +352,8 @@ const dyn_execute_kernels plain_execute = {
     .panel_softmax = plain_panel_softmax,
     .panel_multiply = plain_panel_multiply,
     .panel_values = plain_panel_values,
+    .panel_scatter = plain_panel_scatter,
+    .softmax_slopes = plain_softmax_slopes,
     .pair_product = plain_pair_product,
     .row_scores = plain_row_scores,
     .row_max = plain_row_max,
@@ -307,6 +371,8 @@ const slot execute_slots[] = {
     SLOT(execute.panel_softmax, check_panel_softmax),
     SLOT(execute.panel_multiply, check_panel_multiply),
     SLOT(execute.panel_values, check_panel_values),
+    SLOT(execute.panel_scatter, check_panel_scatter),
+    SLOT(execute.softmax_slopes, check_softmax_slopes),
     OPTIONAL_SLOT(execute.pair_product, check_pair_product),
     SLOT(execute.row_scores, check_row_scores),
     SLOT(execute.row_max, check_row_max),
