@@ -132,7 +132,7 @@ if(DYNATTN_EMULATION AND DYNATTN_X86)
   add_kernel_checks(emulated_kernels dynattn_emulated)
   dynattn_add_test(amx_refused SOURCES c/emulation/test_amx_refused.c
     LIBRARIES test_support dynattn_emulated)
-  dynattn_add_test(amx_rounding SOURCES c/emulation/test_amx_rounding.c
+  dynattn_add_test(rounding SOURCES c/emulation/test_rounding.c
     LIBRARIES test_support dynattn_emulated)
   set_tests_properties(amx_refused PROPERTIES ENVIRONMENT REFUSE_AMX=1)
 endif()

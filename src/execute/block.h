@@ -33,9 +33,18 @@ void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count)
 void dyn_run_block_of_known_scores(dyn_softmax *softmax, const int32_t *keys, int count);
 void dyn_run_block_by_panels(dyn_softmax *softmax, const int32_t *keys, int count);
 
+/* The panel products in 16-bit integers. The last two say whether the tile, and the block, can use
+ * them. */
+void dyn_shorts_reserve_block(dyn_softmax *softmax, const dyn_head *head, dyn_arena *arena);
+void dyn_shorts_reserve_queries(dyn_softmax *softmax, const dyn_head *head, dyn_arena *arena);
+bool dyn_shorts_begin(dyn_softmax *softmax);
+bool dyn_shorts_scores(dyn_softmax *softmax, const int32_t *keys, int count);
+
 /* The panel products on bf16 instructions. */
 bool dyn_runs_in_pairs(const dyn_head *head);
-void dyn_pairs_reserve(dyn_softmax *softmax, const dyn_head *head, int panels, dyn_arena *arena);
+void dyn_pairs_reserve_block(dyn_softmax *softmax, const dyn_head *head, dyn_arena *arena);
+void dyn_pairs_reserve_queries(dyn_softmax *softmax, const dyn_head *head, int panels,
+                               dyn_arena *arena);
 void dyn_pairs_begin_panel(dyn_softmax *softmax, int panel, int rows);
 /* For a tile in pairs; and for another, from the gathered keys, if this block may and can be. */
 void dyn_pairs_gather_keys(dyn_softmax *softmax, const int32_t *keys, int count);

@@ -8,21 +8,33 @@
 
 enum { BLOCK_PAIRS = DYN_BLOCK / 2 };
 
+/* From here up, bf16 weights and values cost under a hundredth of the squared tolerance. Keys in
+ * f32 never take this path, since their caller has chosen precision. */
+#define SPLITTING_TOLERANCE 0.04F
+
 bool dyn_runs_in_pairs(const dyn_head *head) {
     return head->kernels->execute.pair_product && dyn_holds_pairs(&head->q, 1) &&
            dyn_holds_pairs(&head->k, head->head_size);
 }
 
-void dyn_pairs_reserve(dyn_softmax *softmax, const dyn_head *head, int panels, dyn_arena *arena) {
-    bool splits = !dyn_runs_in_pairs(head);
-    if (splits && !head->kernels->convert.split_rows)
+/* The words that a query or key takes, or 0 if pairs cannot serve. */
+static int64_t words_a_row(const dyn_head *head) {
+    int size = dyn_padded_size(head->head_size);
+    return dyn_runs_in_pairs(head) ? size / 2 : head->kernels->convert.split_rows ? size : 0;
+}
+
+/* Here and below, padding channels stay zero from now on. */
+void dyn_pairs_reserve_queries(dyn_softmax *softmax, const dyn_head *head, int panels,
+                               dyn_arena *arena) {
+    int64_t words = words_a_row(head) * (dyn_runs_in_pairs(head) ? 1 : 2);
+    softmax->query_pairs = dyn_take_zeros(arena, words * panels * DYN_PANEL, sizeof(uint32_t));
+}
+
+void dyn_pairs_reserve_block(dyn_softmax *softmax, const dyn_head *head, dyn_arena *arena) {
+    if (words_a_row(head) == 0)
         return;
-    int64_t words = dyn_padded_size(head->head_size) / (splits ? 1 : 2);
     int64_t channels = dyn_padded_size(head->value_size);
-    /* Padding channels stay zero from here on. */
-    softmax->query_pairs =
-        dyn_take_zeros(arena, (splits ? 2 : 1) * words * panels * DYN_PANEL, sizeof(uint32_t));
-    softmax->key_pairs = dyn_take_zeros(arena, DYN_BLOCK * words, sizeof(uint32_t));
+    softmax->key_pairs = dyn_take_zeros(arena, DYN_BLOCK * words_a_row(head), sizeof(uint32_t));
     softmax->value_pairs = dyn_take_zeros(arena, BLOCK_PAIRS * channels, sizeof(uint32_t));
     softmax->value_columns = dyn_take(arena, channels * BLOCK_PAIRS, sizeof(uint32_t));
     softmax->weight_pairs = dyn_take(arena, BLOCK_PAIRS * DYN_PANEL, sizeof(uint32_t));
@@ -63,14 +75,13 @@ static bool split_queries(dyn_softmax *softmax) {
 
 bool dyn_pairs_split_keys(dyn_softmax *softmax, int count) {
     const dyn_head *head = softmax->head;
-    if (!softmax->may_round || !softmax->multipliers || !head->kernels->convert.split_rows)
+    if (softmax->tolerance < SPLITTING_TOLERANCE || !dyn_is_narrow(&head->k) ||
+        !head->kernels->convert.split_rows)
         return false;
-    int sampled = 0;
-    for (int j = 0; j < count; j++)
-        sampled |= softmax->multipliers[j] > 1;
-    if (sampled && !softmax->has_split)
-        softmax->may_round = softmax->has_split = split_queries(softmax);
-    return sampled && softmax->has_split &&
+    if (!softmax->tried_split)
+        softmax->has_split = split_queries(softmax);
+    softmax->tried_split = true;
+    return softmax->has_split &&
            head->kernels->convert.split_rows(softmax->keys, count, head->head_size,
                                              softmax->key_pairs, dyn_padded_size(head->head_size));
 }
@@ -86,6 +97,8 @@ void dyn_pairs_gather_keys(dyn_softmax *softmax, const int32_t *keys, int count)
             memcpy(softmax->key_pairs + j * pairs, dyn_row_at(&head->k, keys[j]),
                    2 * (size_t)head->head_size);
     }
+    for (int j = 0; head->value_size > 0 && j < count; j++)
+        dyn_prefetch_row(&head->v, keys[j], head->value_size);
 }
 
 bool dyn_pairs_gather_values(dyn_softmax *softmax, const int32_t *keys, int count) {
@@ -102,8 +115,6 @@ bool dyn_pairs_gather_values(dyn_softmax *softmax, const int32_t *keys, int coun
         rows[j] = j >= count ? (const char *)softmax->zeros
                   : floats   ? (const char *)softmax->values[j]
                              : dyn_row_at(&head->v, keys[j]);
-        if (j < count)
-            dyn_prefetch_row(&head->v, keys[j], size);
     }
     int channels = dyn_padded_size(size);
     if (!head->kernels->convert.pair_rows(floats, rows, pairs, size, softmax->value_pairs,

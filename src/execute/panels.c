@@ -6,8 +6,8 @@
 typedef struct block {
     const int32_t *keys;
     int count;
-    bool gathered;
-    bool keys_in_pairs, values_in_pairs;
+    bool has_keys, has_values; /* gathered */
+    bool keys_in_pairs, values_in_pairs, in_shorts;
     /* Keys whose values hold NaN or infinity. They are found only once a score is hidden, and are
      * then added row by row, so that they cannot reach a row that does not see them. */
     int wild_count; /* -1 until looked for */
@@ -15,13 +15,26 @@ typedef struct block {
     const float *wild_values[DYN_BLOCK];
 } block;
 
-static void gather_block(dyn_softmax *softmax, block *b) {
-    b->gathered = true;
+/* A tile rounds nothing before such a block, so a call that drops nothing stays exact. */
+static bool holds_a_sample(const dyn_softmax *softmax, int count) {
+    int sampled = 0;
+    for (int j = 0; softmax->multipliers && j < count; j++)
+        sampled |= softmax->multipliers[j] > 1;
+    return sampled;
+}
+
+static void gather_keys(dyn_softmax *softmax, block *b) {
+    b->has_keys = true;
     if (softmax->in_pairs)
         dyn_pairs_gather_keys(softmax, b->keys, b->count);
     else
         dyn_gather_keys(softmax, b->keys, b->count);
-    b->keys_in_pairs = softmax->in_pairs || dyn_pairs_split_keys(softmax, b->count);
+    b->keys_in_pairs = softmax->in_pairs || (holds_a_sample(softmax, b->count) &&
+                                             dyn_pairs_split_keys(softmax, b->count));
+}
+
+static void gather_values(dyn_softmax *softmax, block *b) {
+    b->has_values = true;
     b->values_in_pairs = b->keys_in_pairs && dyn_pairs_gather_values(softmax, b->keys, b->count);
     if (!b->values_in_pairs)
         dyn_gather_values(softmax, b->keys, b->count);
@@ -133,6 +146,45 @@ static bool sees_any(const dyn_rows *panel, const int32_t *keys, int count) {
     return false;
 }
 
+static void multiply_keys(dyn_softmax *softmax, block *b, int first, int rows, int count) {
+    bool may_round = softmax->has_shorts || holds_a_sample(softmax, count);
+    b->in_shorts =
+        may_round && dyn_shorts_begin(softmax) && dyn_shorts_scores(softmax, b->keys, count);
+    if (b->in_shorts)
+        return;
+    if (!b->has_keys)
+        gather_keys(softmax, b);
+    if (b->keys_in_pairs) {
+        dyn_pairs_scores(softmax, first / DYN_PANEL, count);
+        return;
+    }
+    if (!b->has_values) /* for the kernel to prefetch */
+        gather_values(softmax, b);
+    int size = softmax->head->head_size;
+    softmax->head->kernels->execute.panel_scores(softmax->queries + first * size, rows, size,
+                                                 softmax->keys, softmax->values, count,
+                                                 softmax->scores);
+}
+
+static void multiply_values(dyn_softmax *softmax, block *b, int rows, int count, bool hides,
+                            const float *shrink, float *outputs) {
+    const dyn_execute_kernels *kernels = &softmax->head->kernels->execute;
+    int size = softmax->head->value_size;
+    if (size == 0 || (b->in_shorts && kernels->short_values(&softmax->shorts, softmax->scores,
+                                                            count, shrink, outputs)))
+        return;
+    if (!b->has_values)
+        gather_values(softmax, b);
+    if (b->values_in_pairs) {
+        dyn_pairs_values(softmax, count, shrink, outputs);
+        return;
+    }
+    if (hides && b->wild_count < 0)
+        set_wild_values_aside(softmax, b);
+    kernels->panel_values(softmax->scores, rows, size, softmax->values, count, shrink, outputs);
+    add_wild_values(softmax, b, rows, count, outputs);
+}
+
 static void run_panel(dyn_softmax *softmax, block *b, int first) {
     const dyn_head *head = softmax->head;
     const dyn_kernels *kernels = head->kernels;
@@ -145,16 +197,9 @@ static void run_panel(dyn_softmax *softmax, block *b, int first) {
     const dyn_rows panel = {head, first_row, rows};
     if (!sees_any(&panel, b->keys, count))
         return;
-    if (!b->gathered)
-        gather_block(softmax, b);
     if (rows < DYN_PANEL) /* lanes that the kernel skips must not hold slow or stale numbers */
         memset(softmax->scores, 0, sizeof(float) * DYN_PANEL * (size_t)count);
-    if (b->keys_in_pairs)
-        dyn_pairs_scores(softmax, first / DYN_PANEL, count);
-    else
-        kernels->execute.panel_scores(softmax->queries + first * head->head_size, rows,
-                                      head->head_size, softmax->keys, softmax->values, count,
-                                      softmax->scores);
+    multiply_keys(softmax, b, first, rows, count);
     for (int j = 0; softmax->products && j < count; j++)
         memcpy(softmax->products + (int64_t)b->keys[j] * DYN_PANEL, softmax->scores + j * DYN_PANEL,
                sizeof(float) * DYN_PANEL);
@@ -170,22 +215,14 @@ static void run_panel(dyn_softmax *softmax, block *b, int first) {
             dyn_add_moments(softmax, first + r, shrink[r], moments + r, DYN_PANEL);
     }
     float *outputs = softmax->outputs + first * dyn_padded_size(head->value_size);
-    if (b->values_in_pairs) {
-        dyn_pairs_values(softmax, count, shrink, outputs);
-        return;
-    }
-    if (hidden && b->wild_count < 0)
-        set_wild_values_aside(softmax, b);
-    kernels->execute.panel_values(softmax->scores, rows, head->value_size, softmax->values, count,
-                                  shrink, outputs);
-    add_wild_values(softmax, b, rows, count, outputs);
+    multiply_values(softmax, b, rows, count, hidden > 0, shrink, outputs);
 }
 
 void dyn_run_block_by_panels(dyn_softmax *softmax, const int32_t *keys, int count) {
     block b;
     b.keys = keys;
     b.count = count;
-    b.gathered = b.keys_in_pairs = b.values_in_pairs = false;
+    b.has_keys = b.has_values = b.keys_in_pairs = b.values_in_pairs = b.in_shorts = false;
     b.wild_count = -1;
     for (int first = 0; first < softmax->rows; first += DYN_PANEL)
         run_panel(softmax, &b, first);

@@ -43,6 +43,12 @@ void dyn_run_block_by_rows(dyn_softmax *softmax, const int32_t *keys, int count)
         lowest = keys[j] < lowest ? keys[j] : lowest;
         highest = keys[j] > highest ? keys[j] : highest;
     }
+    /* Scattered rows are too short for the processor to see them coming. */
+    for (int j = 0; highest - lowest > 4 * count && j < count; j++) {
+        dyn_prefetch_row(&head->k, keys[j], head->head_size);
+        if (head->value_size > 0)
+            dyn_prefetch_row(&head->v, keys[j], head->value_size);
+    }
     dyn_gather_keys(softmax, keys, count);
     dyn_gather_values(softmax, keys, count);
     int32_t places[DYN_BLOCK];

@@ -2,14 +2,8 @@
 
 #include <float.h>
 
-void dyn_softmax_reserve(dyn_softmax *softmax, const dyn_head *head, int rows, dyn_arena *arena) {
-    int64_t lanes = dyn_round_up(rows, DYN_PANEL);
+static void reserve_block(dyn_softmax *softmax, const dyn_head *head, int rows, dyn_arena *arena) {
     int widest = dyn_padded_size((int)dyn_max(head->head_size, head->value_size));
-    softmax->queries = dyn_take(arena, lanes * head->head_size, sizeof(float));
-    softmax->outputs = dyn_take(arena, lanes * dyn_padded_size(head->value_size), sizeof(float));
-    softmax->maxima = dyn_take(arena, lanes, sizeof(float));
-    softmax->sums = dyn_take(arena, lanes, sizeof(float));
-    softmax->moments = dyn_take(arena, lanes * DYN_MOMENTS, sizeof(float));
     softmax->scores = dyn_take(arena, (DYN_BLOCK + DYN_BLOCK_SLACK) * DYN_PANEL, sizeof(float));
     softmax->scratch = dyn_take(arena, DYN_PANEL * widest, sizeof(float));
     softmax->key_rows =
@@ -18,15 +12,36 @@ void dyn_softmax_reserve(dyn_softmax *softmax, const dyn_head *head, int rows, d
         dyn_take(arena, DYN_BLOCK * dyn_copy_stride(head->value_size), sizeof(float));
     softmax->zeros = dyn_take_zeros(arena, widest, sizeof(float));
     softmax->held_outputs = dyn_take(arena, DYN_PANEL * head->value_size, sizeof(float));
-    if (rows > DYN_FEW_ROWS)
-        dyn_pairs_reserve(softmax, head, (int)(lanes / DYN_PANEL), arena);
+    if (rows > DYN_FEW_ROWS) {
+        dyn_pairs_reserve_block(softmax, head, arena);
+        dyn_shorts_reserve_block(softmax, head, arena);
+    }
+}
+
+void dyn_softmax_reserve(dyn_softmax *softmax, const dyn_head *head, int rows,
+                         const dyn_softmax *sibling, dyn_arena *arena) {
+    if (sibling)
+        *softmax = *sibling;
+    else
+        reserve_block(softmax, head, rows, arena);
+    int64_t lanes = dyn_round_up(rows, DYN_PANEL);
+    softmax->queries = dyn_take(arena, lanes * head->head_size, sizeof(float));
+    softmax->outputs = dyn_take(arena, lanes * dyn_padded_size(head->value_size), sizeof(float));
+    softmax->maxima = dyn_take(arena, lanes, sizeof(float));
+    softmax->sums = dyn_take(arena, lanes, sizeof(float));
+    softmax->moments = dyn_take(arena, lanes * DYN_MOMENTS, sizeof(float));
+    if (rows > DYN_FEW_ROWS) {
+        dyn_pairs_reserve_queries(softmax, head, (int)(lanes / DYN_PANEL), arena);
+        dyn_shorts_reserve_queries(softmax, head, arena);
+    }
 }
 
 void dyn_softmax_begin(dyn_softmax *softmax, const dyn_head *head, int64_t first_row, int rows) {
     softmax->head = head;
     softmax->first_row = first_row;
     softmax->rows = rows;
-    softmax->may_round = softmax->has_split = false;
+    softmax->tried_split = softmax->has_split = softmax->has_shorts = false;
+    softmax->tolerance = 0;
     softmax->in_pairs = rows > DYN_FEW_ROWS && dyn_runs_in_pairs(head);
     int size = head->head_size;
     int lanes = rows <= DYN_FEW_ROWS ? rows : (int)dyn_round_up(rows, DYN_PANEL);

@@ -1,4 +1,4 @@
-/* Exact online softmax for one tile of rows, over any keys in any order. */
+/* Online softmax for one tile of rows, over any keys in any order. */
 #pragma once
 
 #include "core/memory.h"
@@ -8,9 +8,11 @@ typedef struct dyn_softmax {
     const dyn_head *head;
     int64_t first_row;
     int rows;
-    bool in_pairs;             /* products run on bf16 instructions */
-    bool may_round, has_split; /* those of its sampled blocks may; and its queries are ready */
-    int64_t kept;              /* visible scores computed so far */
+    bool in_pairs;               /* products run on bf16 instructions */
+    bool tried_split, has_split; /* its queries, for pairs.c */
+    bool has_shorts;             /* and for shorts.c */
+    float tolerance; /* the error allowed, of which rounding may take a little; 0 at first */
+    int64_t kept;    /* visible scores computed so far */
     /* Optional, for a tile of one row: its final scores by key, which then need no product. Only
      * visible keys may be added. */
     const float *known_scores;
@@ -32,10 +34,13 @@ typedef struct dyn_softmax {
     const float *keys[DYN_BLOCK + DYN_BLOCK_SLACK], *values[DYN_BLOCK + DYN_BLOCK_SLACK];
     float *key_rows, *value_rows, *zeros;
     uint32_t *query_pairs, *key_pairs, *value_pairs, *value_columns, *weight_pairs;
+    dyn_shorts shorts;
 } dyn_softmax;
 
-/* Takes the buffers for tiles of up to `rows` rows of heads shaped like `head`. */
-void dyn_softmax_reserve(dyn_softmax *softmax, const dyn_head *head, int rows, dyn_arena *arena);
+/* Takes the buffers for tiles of up to `rows` rows of heads shaped like `head`. With a `sibling`
+ * of the same thread, it shares those that hold nothing between blocks. */
+void dyn_softmax_reserve(dyn_softmax *softmax, const dyn_head *head, int rows,
+                         const dyn_softmax *sibling, dyn_arena *arena);
 
 void dyn_softmax_begin(dyn_softmax *softmax, const dyn_head *head, int64_t first_row, int rows);
 

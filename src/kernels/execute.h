@@ -12,6 +12,18 @@ enum {
     DYN_MOMENTS
 };
 
+/* A panel in 16-bit integers. A score's error is about DYN_SHORT_ERROR times the product of its
+ * query's and its key's lengths. */
+#define DYN_SHORT_ERROR 1.4e-5F
+enum { DYN_WIDEST_SHORTS = 256 };
+typedef struct dyn_shorts {
+    int head_size, value_size; /* multiples of 16, up to DYN_WIDEST_SHORTS */
+    float largest_product;
+    uint32_t *queries; /* [half of head_size, rounded up to 16][DYN_PANEL] */
+    uint32_t *values;  /* [DYN_BLOCK / 2][value_size] */
+    float longest_query, query_steps[DYN_PANEL], value_gains[DYN_BLOCK + DYN_BLOCK_SLACK];
+} dyn_shorts;
+
 typedef struct dyn_execute_kernels {
     void (*scale)(float *numbers, int64_t count, float factor);
     void (*softcap)(float *scores, int64_t count, float cap);
@@ -30,6 +42,16 @@ typedef struct dyn_execute_kernels {
                            float moments[DYN_MOMENTS * DYN_PANEL]);
     void (*panel_values)(const float *weights, int rows, int size, const float *const *values,
                          int count, const float *shrink, float *outputs);
+
+    /* Optional, as a set: a panel's products in 16-bit integers. The first rounds its queries,
+     * times `scale`. The second takes rows of f32, f16 or bf16, and rounds the values too, for the
+     * third. Those two return false, with `weights` and `outputs` unchanged, if a row is zero,
+     * extreme or too long for `largest_product`. `weights` needs room for one more key. */
+    void (*short_queries)(const float *queries, float scale, dyn_shorts *shorts);
+    bool (*short_scores)(dyn_shorts *shorts, int dtype, const char *const *keys,
+                         const char *const *values, int count, float *scores);
+    bool (*short_values)(const dyn_shorts *shorts, float *weights, int count, const float *shrink,
+                         float *outputs);
 
     /* The backward pass. sums[key] gains weights[key][r] * by_row[r] for each row r. No two
      * keys share their sums, and the pointers need no slack. */

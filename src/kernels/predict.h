@@ -102,6 +102,11 @@ typedef struct dyn_predict_kernels {
      * seed + j alone. `spread` gains about the sum of c (1 - c) over the chances c. */
     uint64_t (*draw)(const float *margins, uint32_t seed, float *multipliers, float *spread);
 
+    /* Appends first_key + j, and multipliers[j] or else 1, for each set bit j of a strip. It may
+     * read and write as far as DYN_STRIP entries, and returns how many count. */
+    int (*list_kept)(uint64_t bits, int32_t first_key, const float *multipliers, int32_t *keys,
+                     float *kept_multipliers);
+
     /* A segment's scores as depths: eighths of an octave of weight below the top, up to 255. A
      * depth takes 2^20 from the bits of a float. `sound` spoils the scores, sums the weights that
      * the depths give and their squares, and returns the top: at least -FLT_MAX, and NaN if a score

@@ -69,6 +69,12 @@ const dyn_segment *dyn_cached_segment(const dynattn_cache *cache, const dyn_head
     return segment && segment->quads ? segment : NULL;
 }
 
+void dyn_cache_prefetch(const dynattn_cache *cache, const dyn_head *head, int64_t index) {
+    const item *it = &cache->items[head->item];
+    if (index < it->packed)
+        dyn_segment_prefetch(segment_at(cache, it, index, head->kv_index), head->head_size);
+}
+
 static void forget_from(const dynattn_cache *cache, const item *it, int64_t first) {
     for (int64_t index = first; index < it->held; index++)
         for (int64_t kv_index = 0; kv_index < cache->kv_heads; kv_index++)

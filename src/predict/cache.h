@@ -20,3 +20,4 @@ dynattn_status dyn_cache_update(dynattn_cache *cache, dyn_prediction *prediction
 /* NULL for a segment that no query sees, and for a last, partial one that was not worth packing. */
 const dyn_segment *dyn_cached_segment(const dynattn_cache *cache, const dyn_head *head,
                                       int64_t index);
+void dyn_cache_prefetch(const dynattn_cache *cache, const dyn_head *head, int64_t index);

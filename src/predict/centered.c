@@ -219,6 +219,7 @@ static void estimate_step(const dyn_estimator *e, const dyn_head *heads, int cou
         heads->kernels->predict.row_estimates(probe, dyn_segment_levels(segment), scores);
     else
         memset(scores, 0, sizeof(float) * DYN_SEGMENT * (size_t)count);
+    dyn_cache_prefetch(e->prediction->packed, heads, first_key / DYN_SEGMENT + 1);
     for (int i = 0; i < count; i++)
         raises[i] = probe ? dyn_allowance(probe->doubt[i], 0) : 0;
     for (int word = 0; word < DYN_SEGMENT_WORDS; word++) {

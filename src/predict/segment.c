@@ -192,6 +192,15 @@ static void write_levels(const dyn_head *head, int64_t first_key, const int32_t 
     segment->norm = sqrtf((float)longest);
 }
 
+void dyn_segment_prefetch(const dyn_segment *segment, int head_size) {
+    enum { BUNDLES = 3 }; /* the kernels fetch the others as they go */
+    int quads = dyn_quads(head_size);
+    const uint8_t *start = (const uint8_t *)segment;
+    dyn_prefetch_levels(start, 0, offsetof(dyn_segment, prints));
+    dyn_prefetch_levels(start, HEADER_BYTES,
+                        (int64_t)(ARRAYS * array_bytes(quads)) + BUNDLES * quads * DYN_QUAD_BYTES);
+}
+
 bool dyn_segment_matches(const dyn_head *head, int64_t first_key, int offset, int stride,
                          void *scratch, const dyn_segment *segment) {
     const int ahead = 9 * stride, end = DYN_SEGMENT + stride - 1;

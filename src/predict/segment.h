@@ -25,6 +25,9 @@ size_t dyn_segment_scratch_bytes(int head_size);
 dyn_key_scales dyn_segment_scales(const dyn_segment *segment);
 const uint8_t *dyn_segment_levels(const dyn_segment *segment);
 
+/* Fetches what an estimate reads first, and waits for none of it. */
+void dyn_segment_prefetch(const dyn_segment *segment, int head_size);
+
 /* Whether every `stride`th key from `offset` on, and the last, is still what was packed. */
 bool dyn_segment_matches(const dyn_head *head, int64_t first_key, int offset, int stride,
                          void *scratch, const dyn_segment *segment);

@@ -7,7 +7,7 @@
 #include "predict/cache.h"
 
 static void lay_out_track(const dyn_team *t, const dyn_head *head, dyn_stopwatch *watch,
-                          dyn_track *track, dyn_arena *arena) {
+                          const dyn_track *sibling, dyn_track *track, dyn_arena *arena) {
     const dyn_call *call = t->call;
     const dyn_prediction *prediction = &call->settings.prediction;
     dyn_selection *selection = &track->selection;
@@ -21,9 +21,11 @@ static void lay_out_track(const dyn_team *t, const dyn_head *head, dyn_stopwatch
                                .counts = t->given != NULL,
                                .tile = &track->tile};
     track->queue.take = call->sink->add;
+    track->queue.kernels = &call->job.kernels;
     track->queue.user = receiver;
     track->queue.count = 0;
-    dyn_softmax_reserve(&receiver->softmax, head, t->plan.tallest_tile, arena);
+    dyn_softmax_reserve(&receiver->softmax, head, t->plan.tallest_tile,
+                        sibling ? &sibling->receiver.softmax : NULL, arena);
     selection->crew = dyn_take(arena, t->plan.splits, sizeof(dyn_crew));
     if (selection->crew && t->plan.splits)
         selection->crew->count = 0;
@@ -44,10 +46,11 @@ static dyn_worker *lay_out_worker(const dyn_team *t, dyn_arena *arena) {
     w.counts = dyn_take_zeros(arena, 2 * job->problem.q.shape[1], sizeof(int64_t));
     w.tracks = dyn_take(arena, w.track_count, sizeof *w.tracks);
     dyn_head head = dyn_head_of(job, 0, 0);
-    dyn_track measured;
+    dyn_track measured[2];
+    dyn_track *tracks = placed ? w.tracks : measured;
     for (int i = 0; i < w.track_count; i++)
-        lay_out_track(t, &head, placed ? &placed->watch : NULL, placed ? w.tracks + i : &measured,
-                      arena);
+        lay_out_track(t, &head, placed ? &placed->watch : NULL, i ? tracks : NULL,
+                      tracks + (placed ? i : i > 0), arena);
     if (placed)
         *placed = w;
     return placed;

@@ -30,13 +30,12 @@ static void add_range(dyn_queue *queue, dyn_range range) {
 static void add_bits(dyn_queue *queue, const dyn_keys *keys) {
     int64_t end = dyn_ceil_div(keys->range.end - keys->base, 64);
     for (int64_t word = (keys->range.begin - keys->base) / 64; word < end; word++) {
-        int count = queue->count;
-        for (uint64_t bits = keys->bits[word]; bits; bits &= bits - 1, count++) {
-            int64_t at = 64 * word + dyn_lowest_bit(bits);
-            queue->keys[count] = (int32_t)(keys->base + at);
-            queue->multipliers[count] = keys->multipliers ? keys->multipliers[at] : 1;
-        }
-        queue->count = count;
+        if (!keys->bits[word])
+            continue;
+        queue->count += queue->kernels->predict.list_kept(
+            keys->bits[word], (int32_t)(keys->base + 64 * word),
+            keys->multipliers ? keys->multipliers + 64 * word : NULL, queue->keys + queue->count,
+            queue->multipliers + queue->count);
         pass_full_block(queue);
     }
 }

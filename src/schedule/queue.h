@@ -11,8 +11,8 @@ typedef struct dyn_keys {
     const int32_t *list;
     int64_t listed;
     int64_t base; /* the key that the first bit, or an entry of 0, stands for */
-    /* Optional, by bit or by entry: how many keys each stands for. Only for a sampled tile,
-     * which gives bits or a list. */
+    /* Optional, by bit (in whole words) or by entry: how many keys each stands for. Only for a
+     * sampled tile, which gives bits or a list. */
     const float *multipliers;
 } dyn_keys;
 
@@ -20,9 +20,9 @@ typedef struct dyn_keys {
 typedef struct dyn_tile {
     dyn_rows rows;
     dyn_keys keys;
-    bool adaptive;  /* more keys follow, which depend on the weight of those before them */
-    bool sampled;   /* its blocks have multipliers */
-    bool may_round; /* its tolerance covers bf16 weights and values */
+    bool adaptive;   /* more keys follow, which depend on the weight of those before them */
+    bool sampled;    /* its blocks have multipliers */
+    float tolerance; /* if sampled: the error allowed, of which rounding may take a little */
     /* The rest are for sinks that attend. See dyn_softmax for the first two. */
     const float *known_scores;
     const uint32_t *lanes;
@@ -37,6 +37,7 @@ typedef struct dyn_block {
 } dyn_block;
 
 typedef struct dyn_queue {
+    const dyn_kernels *kernels;
     void (*take)(void *user, const dyn_block *block);
     void *user;
     bool sampled;

@@ -8,7 +8,7 @@
 #include "select/methods.h"
 
 enum {
-    MOST_TRACKS = 4,
+    MOST_TRACKS = 8, /* tiles that search in step, and so find each other's keys in the caches */
     UNITS_A_WORKER = 16,
     FLAT_STREAK = 2,   /* segments in a row that keep nearly all, after which a tile runs dense */
     FEWEST_KEYS = 256, /* a unit that sees no more than this runs dense */
@@ -18,9 +18,6 @@ enum {
 /* Below this share of a segment's keys, the estimate costs more than they do. */
 #define USUAL_DENSITY 0.04F
 #define MOST_ROUGHNESS 4
-/* From here up, bf16 weights and values cost under a hundredth of the squared tolerance. Keys in
- * f32 still run exactly, since their caller has chosen precision. */
-#define ROUNDING_TOLERANCE 0.04F
 
 /* The search for one tile's keys. */
 typedef struct search {
@@ -74,7 +71,8 @@ static dyn_plan plan(const dyn_job *job, const dyn_settings *settings) {
         return result;
     }
     /* Tiles owe nothing to their unit, so it can shrink until every thread has several. */
-    int tiles = dyn_whole_tiles(DYN_DENSE_ROWS, settings->tile_rows) / settings->tile_rows;
+    int rows = job->attends ? MOST_TRACKS * DYN_PANEL : DYN_DENSE_ROWS;
+    int tiles = dyn_whole_tiles(rows, settings->tile_rows) / settings->tile_rows;
     const int64_t *shape = job->problem.q.shape;
     int64_t all_tiles = shape[0] * shape[1] * dyn_ceil_div(shape[2], settings->tile_rows);
     if (job->attends && job->workers > 1)
@@ -149,8 +147,7 @@ static bool begin(dyn_selection *selection, int index, dyn_tile *tile) {
     s->next = s->near.begin - s->near.begin % DYN_SEGMENT;
     tile->sampled = settings->samples;
     float factor = dyn_head_factor(settings, unit->head);
-    tile->may_round = settings->samples && dyn_is_narrow(&selection->job->problem.k) &&
-                      settings->tolerance * factor >= ROUNDING_TOLERANCE;
+    tile->tolerance = settings->samples ? settings->tolerance * factor : 0;
     float reach_keys = (float)dyn_max(s->reach.end - s->reach.begin, 1);
     dyn_budget_begin(&s->budget, settings->tolerance * factor, s->reach.end - s->reach.begin,
                      tile->keys.listed);

@@ -3,7 +3,7 @@
 static void begin(dyn_receiver *receiver) {
     const dyn_tile *tile = receiver->tile;
     dyn_softmax_begin(&receiver->softmax, tile->rows.head, tile->rows.first_row, tile->rows.rows);
-    receiver->softmax.may_round = tile->may_round;
+    receiver->softmax.tolerance = tile->tolerance;
     receiver->softmax.known_scores = tile->known_scores;
     receiver->softmax.lanes = tile->lanes;
     if (tile->lanes)

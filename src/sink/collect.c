@@ -12,7 +12,7 @@ void dyn_collect_begin(dyn_receiver *receiver) {
     memset(receiver->kept, 0, sizeof(uint64_t) * (size_t)dyn_ceil_div(tile->head->keys, 64));
     if (receiver->tile->adaptive)
         dyn_softmax_begin(&receiver->softmax, tile->head, tile->first_row, tile->rows);
-    receiver->softmax.may_round = receiver->tile->may_round;
+    receiver->softmax.tolerance = receiver->tile->tolerance;
 }
 
 void dyn_collect_add(void *argument, const dyn_block *block) {

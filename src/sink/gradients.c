@@ -243,15 +243,14 @@ static void run_part(part p, const dynattn_gradients *gradients) {
     add_to_keys(&p, p.s->weights, &p.s->g, head->head_size);
 }
 
-/* Selecting a panel's keys multiplies them by its queries. Unless that rounds, the products wait in
- * `slopes`, which has no other use until they have been read. */
+/* Selecting a panel's keys multiplies them by its queries. Unless that may round, the products wait
+ * in `slopes`, which has no other use until they have been read. */
 static void begin(dyn_receiver *receiver) {
     const dyn_tile *tile = receiver->tile;
     dyn_softmax *softmax = &receiver->softmax;
     dyn_collect_begin(receiver);
     bool is_panel = tile->rows.rows > DYN_FEW_ROWS && tile->rows.rows <= DYN_PANEL;
-    bool rounds =
-        softmax->in_pairs || (tile->may_round && tile->rows.head->kernels->execute.pair_product);
+    bool rounds = softmax->in_pairs || (tile->sampled && dyn_is_narrow(&tile->rows.head->k));
     softmax->products =
         tile->adaptive && is_panel && !rounds ? ((scratch *)receiver->scratch)->slopes : NULL;
 }

@@ -44,13 +44,28 @@ dynattn_tensor dyn_heads_as_rows(dynattn_tensor tensor, int64_t count) {
     return tensor;
 }
 
+/* How many row strides after `data` each listed row lies. */
+static const int32_t *places_of(const dyn_matrix *m, const int32_t *rows, int count,
+                                int32_t *room) {
+    for (int j = 0; m->pages && j < count; j++)
+        room[j] = dyn_row_in_pool(m, rows[j]);
+    return m->pages ? room : rows;
+}
+
+void dyn_find_rows(const dyn_matrix *m, const int32_t *rows, int count, const char **found) {
+    int32_t room[DYN_BLOCK];
+    const int32_t *places = places_of(m, rows, count, room);
+    for (int j = 0; j < count; j++)
+        found[j] = m->data + places[j] * m->row_stride;
+    for (int j = count; j < count + DYN_BLOCK_SLACK; j++)
+        found[j] = found[count - 1];
+}
+
 void dyn_gather(const dyn_matrix *m, const int32_t *rows, int count, int columns, int64_t crowding,
                 float *copies, const float **found) {
     const dyn_convert_kernels *convert = &m->kernels->convert;
-    int32_t in_pool[DYN_BLOCK];
-    for (int j = 0; m->pages && j < count; j++)
-        in_pool[j] = dyn_row_in_pool(m, rows[j]);
-    const int32_t *places = m->pages ? in_pool : rows;
+    int32_t room[DYN_BLOCK];
+    const int32_t *places = places_of(m, rows, count, room);
     if (dyn_holds_floats(m) && (!crowding || m->row_stride & (crowding - 1))) {
         convert->find_rows(m->data, m->row_stride, places, count, found);
         return;

@@ -64,8 +64,12 @@ static inline bool dyn_holds_pairs(const dyn_matrix *m, int columns) {
     return m->dtype == DYNATTN_BF16 && (m->column_stride == 2 || columns == 1);
 }
 
-static inline bool dyn_is_narrow(const dynattn_tensor *tensor) {
-    return tensor->dtype != DYNATTN_F32;
+static inline bool dyn_holds_halves(const dyn_matrix *m) {
+    return (m->dtype == DYNATTN_F16 || m->dtype == DYNATTN_BF16) && m->column_stride == 2;
+}
+
+static inline bool dyn_is_narrow(const dyn_matrix *m) {
+    return m->dtype != DYNATTN_F32;
 }
 
 static inline void dyn_copy_row(const dyn_matrix *m, int64_t row, int64_t columns,
@@ -103,6 +107,9 @@ static inline int64_t dyn_copy_stride(int64_t columns) {
  * apart (a power of two, or 0 for never), since such rows share a few cache sets. */
 void dyn_gather(const dyn_matrix *m, const int32_t *rows, int count, int columns, int64_t crowding,
                 float *copies, const float **found);
+
+/* The same in place, whatever the rows hold. */
+void dyn_find_rows(const dyn_matrix *m, const int32_t *rows, int count, const char **found);
 
 /* Almost any change to the row changes this. `scratch` takes a row of floats. */
 uint32_t dyn_hash_row(const dyn_matrix *m, int64_t row, int columns, float *scratch);

@@ -36,6 +36,7 @@ static void fill_shared_kernels(dyn_kernels *kernels) {
     kernels->predict.top = top;
     kernels->predict.raise_margins = raise_margins;
     kernels->predict.draw = draw;
+    kernels->predict.list_kept = list_kept;
     kernels->predict.sound = sound;
     kernels->predict.depth_spread = depth_spread;
     kernels->predict.lucks = lucks;

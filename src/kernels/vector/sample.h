@@ -30,6 +30,16 @@ static uint64_t draw(const float *restrict margins, uint32_t seed, float *restri
     return above(tests, -1);
 }
 
+static int list_kept(uint64_t bits, int32_t first_key, const float *multipliers, int32_t *keys,
+                     float *kept_multipliers) {
+    int count = 0;
+    for (; bits; bits &= bits - 1, count++) {
+        keys[count] = first_key + dyn_lowest_bit(bits);
+        kept_multipliers[count] = multipliers ? multipliers[dyn_lowest_bit(bits)] : 1;
+    }
+    return count;
+}
+
 /* Sums of squares start from this, which keeps slow subnormal numbers out of them. */
 #define LEAST_SQUARES 1e-36F
 

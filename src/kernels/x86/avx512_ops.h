@@ -20,6 +20,7 @@ static inline vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 static inline float vec_total(vec x) { return _mm512_reduce_add_ps(x); }
 static inline ivec ivec_set(int32_t x) { return (ivec)_mm512_set1_epi32(x); }
 static inline ivec ivec_load(const void *at) { return (ivec)_mm512_loadu_si512(at); }
+static inline ivec ivec_load_halves(const char *at) { return (ivec)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)at)); }
 static inline ivec ivec_max(ivec a, ivec b) { return (ivec)_mm512_max_epi32((__m512i)a, (__m512i)b); }
 /* clang-format on */
 

@@ -30,9 +30,32 @@ static void pair_product(const uint32_t *left, int64_t left_stride, int count, i
     }
 }
 
+/* Compilers vectorise pair_rows() poorly for rows as short as a head. */
+static bool pair_whole_rows(bool floats, const char *const *rows, int pairs, int size,
+                            uint32_t *words, int64_t stride) {
+    if (floats || size % LANES != 0)
+        return pair_rows(floats, rows, pairs, size, words, stride);
+    typedef uint32_t word_vec __attribute__((vector_size(64)));
+    word_vec carries = {0};
+    for (int p = 0; p < pairs; p++, rows += 2, words += stride) {
+        const char *low = rows[0], *high = rows[1];
+        for (int c = 0; c < size; c += LANES) {
+            word_vec both = (word_vec)ivec_load_halves(low + 2 * c) |
+                            (word_vec)ivec_load_halves(high + 2 * c) << 16;
+            carries |= (both & 0x7F807F80U) + 0x00800080U;
+            memcpy(words + c, &both, sizeof both);
+        }
+    }
+    uint32_t any = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        any |= carries[lane];
+    return !(any & 0x80008000U);
+}
+
 static void fill(dyn_kernels *kernels) {
     kernels->execute.pair_product = pair_product;
     fill_pairing_kernels(kernels);
+    kernels->convert.pair_rows = pair_whole_rows;
 }
 
 const dyn_isa dyn_avx512bf16_isa = {.name = "avx512bf16",

@@ -33,10 +33,26 @@ static inline void svec_store_floats(float *at, svec x, float factor, float offs
 
 #include "kernels/vector/dot2.h"
 
+/* With no branch on the bits, which no processor can predict. */
+static int compress_kept(uint64_t bits, int32_t first_key, const float *multipliers, int32_t *keys,
+                         float *kept_multipliers) {
+    ivec numbers = (ivec){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} + first_key;
+    int count = 0;
+    DYN_UNROLL for (int j = 0; j < DYN_STRIP; j += LANES, numbers += LANES) {
+        uint16_t some = (uint16_t)(bits >> j);
+        vec factors = multipliers ? vec_load(multipliers + j) : vec_set(1);
+        vec_store((float *)keys + count, _mm512_mask_compress_ps((vec)numbers, some, (vec)numbers));
+        vec_store(kept_multipliers + count, _mm512_mask_compress_ps(factors, some, factors));
+        count += dyn_count_bits(some);
+    }
+    return count;
+}
+
 static void fill(dyn_kernels *kernels) {
     fill_shared_kernels(kernels);
     kernels->execute.panel_scores = spread_scores;
     kernels->execute.panel_values = spread_values;
+    kernels->predict.list_kept = compress_kept;
     kernels->predict.interleave = 2;
     kernels->predict.best_estimates = best_estimates_dot2;
     kernels->predict.row_estimates = row_estimates_dot2;

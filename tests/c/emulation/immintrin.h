@@ -88,6 +88,7 @@ LANEWISE(__m512, _mm512_max_ps, (__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
 LANEWISE(__m512, _mm512_unpacklo_ps, (__m512 a, __m512 b), (i % 2 ? b : a)[i / 4 * 4 + i % 4 / 2])
 LANEWISE(__m512, _mm512_unpackhi_ps, (__m512 a, __m512 b), (i % 2 ? b : a)[i / 4 * 4 + 2 + i % 4 / 2])
 LANEWISE(__m512, _mm512_shuffle_ps, (__m512 a, __m512 b, int picks), (i % 4 < 2 ? a : b)[i / 4 * 4 + (picks >> i % 4 * 2 & 3)])
+LANEWISE(__m512, _mm512_shuffle_f32x4, (__m512 a, __m512 b, int picks), (i < 8 ? a : b)[(picks >> i / 4 * 2 & 3) * 4 + i % 4])
 LANEWISE(__m512, _mm512_moveldup_ps, (__m512 a), a[i / 2 * 2])
 LANEWISE(__m512, _mm512_movehdup_ps, (__m512 a), a[i | 1])
 LANEWISE(__m512, _mm512_mask_moveldup_ps, (__m512 s, uint16_t mask, __m512 a), mask >> i & 1 ? a[i / 2 * 2] : s[i])
@@ -100,6 +101,8 @@ LANEWISE(__m512i, _mm512_set1_epi32, (int32_t x), x)
 LANEWISE(__m512i, _mm512_max_epi32, (__m512i a, __m512i b), a[i] > b[i] ? a[i] : b[i])
 LANEWISE(__m512i, _mm512_slli_epi32, (__m512i a, int count), (int32_t)((uint32_t)a[i] << count))
 LANEWISE(__m512i, _mm512_dpbusd_epi32, (__m512i s, __m512i a, __m512i b), s[i] + dot_bytes(a[i], 0, b[i]))
+LANEWISE(__m512i, _mm512_dpwssd_epi32, (__m512i s, __m512i a, __m512i b), (int32_t)((int64_t)s[i] + (int64_t)short_at(a[i], 0) * short_at(b[i], 0) + (int64_t)short_at(a[i], 1) * short_at(b[i], 1)))
+LANEWISE(__m512i, _mm512_cvtepu16_epi32, (__m256i a), (uint16_t)short_at(a[i / 2], i % 2))
 LANEWISE(__m512i, _mm512_add_epi16, (__m512i a, __m512i b), two_shorts(short_at(a[i], 0) + short_at(b[i], 0), short_at(a[i], 1) + short_at(b[i], 1)))
 LANEWISE(__m512i, _mm512_max_epi16, (__m512i a, __m512i b), two_shorts(larger_short(a[i], b[i], 0), larger_short(a[i], b[i], 1)))
 LANEWISE(__m512i, _mm512_maddubs_epi16, (__m512i a, __m512i b), two_shorts(saturated_pair(a[i], b[i], 0xFFFF), saturated_pair(a[i], b[i], 0xFFFF0000)))
@@ -113,6 +116,13 @@ static inline float _mm512_reduce_add_ps(__m512 x) {
     for (int i = 0; i < 16; i++)
         sum += x[i];
     return sum;
+}
+
+static inline __m512 _mm512_mask_compress_ps(__m512 s, uint16_t mask, __m512 a) {
+    for (int i = 0, count = 0; i < 16; i++)
+        if (mask >> i & 1)
+            s[count++] = a[i];
+    return s;
 }
 
 static inline uint16_t _mm512_cmp_ps_mask(__m512 a, __m512 b, int predicate) {

@@ -1,11 +1,12 @@
 /* kernels/execute.h. */
 #include "sample.h"
+#include "shorts.h"
 
 /* The kernels' exponential is zero below -60, and its argument is rounded. */
 #define EXP_ABSOLUTE 1e-26
 #define EXP_RELATIVE 1e-5
 
-static int draw_count(void) {
+int draw_count(void) {
     return draw_size(DYN_BLOCK, 1, DYN_BLOCK);
 }
 
@@ -20,8 +21,8 @@ static const float *const *draw_rows(int count, int size) {
 }
 
 /* Compares the first `rows` lanes of two arrays of [count][DYN_PANEL]. */
-static void assert_lanes(const float *x, const float *expected, int count, int rows,
-                         double absolute, double relative) {
+void assert_lanes(const float *x, const float *expected, int count, int rows, double absolute,
+                  double relative) {
     for (int j = 0; j < count; j++)
         assert_floats(x + j * DYN_PANEL, expected + j * DYN_PANEL, rows, absolute, relative);
 }
@@ -54,8 +55,8 @@ static void check_softcap(const dyn_kernels *k) {
     assert_floats(own, plain, count, 0, 2e-6);
 }
 
-static void plain_panel_scores(const float *queries, int rows, int size, const float *const *keys,
-                               const float *const *values, int count, float *scores) {
+void plain_panel_scores(const float *queries, int rows, int size, const float *const *keys,
+                        const float *const *values, int count, float *scores) {
     (void)values;
     for (int j = 0; j < count; j++)
         for (int r = 0; r < rows; r++) {
@@ -129,8 +130,8 @@ static void check_panel_softmax(const dyn_kernels *k) {
         assert_lanes(own[i], plain[i], lines[i], rows, EXP_ABSOLUTE, i == 1 ? 0 : EXP_RELATIVE);
 }
 
-static void plain_panel_values(const float *weights, int rows, int size, const float *const *values,
-                               int count, const float *shrink, float *outputs) {
+void plain_panel_values(const float *weights, int rows, int size, const float *const *values,
+                        int count, const float *shrink, float *outputs) {
     for (int c = 0; c < size; c++)
         for (int r = 0; r < rows; r++) {
             double sum = (double)outputs[c * DYN_PANEL + r] * shrink[r];
@@ -352,6 +353,9 @@ const dyn_execute_kernels plain_execute = {
     .panel_softmax = plain_panel_softmax,
     .panel_multiply = plain_panel_multiply,
     .panel_values = plain_panel_values,
+    .short_queries = plain_short_queries,
+    .short_scores = plain_short_scores,
+    .short_values = plain_short_values,
     .panel_scatter = plain_panel_scatter,
     .softmax_slopes = plain_softmax_slopes,
     .pair_product = plain_pair_product,
@@ -371,6 +375,9 @@ const slot execute_slots[] = {
     SLOT(execute.panel_softmax, check_panel_softmax),
     SLOT(execute.panel_multiply, check_panel_multiply),
     SLOT(execute.panel_values, check_panel_values),
+    OPTIONAL_SLOT(execute.short_queries, check_short_queries),
+    OPTIONAL_SLOT(execute.short_scores, check_short_scores),
+    OPTIONAL_SLOT(execute.short_values, check_short_values),
     SLOT(execute.panel_scatter, check_panel_scatter),
     SLOT(execute.softmax_slopes, check_softmax_slopes),
     OPTIONAL_SLOT(execute.pair_product, check_pair_product),

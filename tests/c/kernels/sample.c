@@ -35,6 +35,35 @@ uint64_t plain_draw(const float *margins, uint32_t seed, float *multipliers, flo
     return kept;
 }
 
+int plain_list_kept(uint64_t bits, int32_t first_key, const float *multipliers, int32_t *keys,
+                    float *kept) {
+    int count = 0;
+    for (int j = 0; j < DYN_STRIP; j++) {
+        if (bits >> j & 1) {
+            keys[count] = first_key + j;
+            kept[count++] = multipliers ? multipliers[j] : 1;
+        }
+    }
+    return count;
+}
+
+void check_list_kept(const dyn_kernels *k) {
+    uint64_t bits = 0;
+    for (int j = 0, of_eight = draw_size(1, 0, 8); j < DYN_STRIP; j++)
+        bits |= (uint64_t)(random_below(8) < of_eight) << j;
+    const float *multipliers = !timing && one_in(3) ? NULL : draw_floats(DYN_STRIP, 1);
+    int32_t first_key = (int32_t)random_below(1 << 24), plain_keys[DYN_STRIP];
+    freeze_fixtures();
+    int32_t *keys = guarded(sizeof plain_keys);
+    float *own = draw_floats(DYN_STRIP, 1), plain[DYN_STRIP];
+    int count = 0;
+    CALL(count = k->predict.list_kept(bits, first_key, multipliers, keys, own));
+    assert_int_equal(count, plain_list_kept(bits, first_key, multipliers, plain_keys, plain));
+    assert_floats(own, plain, count, 0, 0);
+    for (int j = 0; j < count; j++)
+        assert_int_equal(keys[j], plain_keys[j]);
+}
+
 void check_draw(const dyn_kernels *k) {
     enum { DRAWS = 400 };
     float *margins = draw_floats(DYN_STRIP, 2);
