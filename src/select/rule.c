@@ -22,7 +22,8 @@ static bool runs_panels(const dyn_job *job, const dyn_settings *settings) {
 static int band_rows(const dyn_job *job, const dyn_settings *settings) {
     enum { MOST_SCORES = 1 << 19 }; /* 2 MiB a thread */
     enum { MOST_ROWS = 48 };        /* a multiple of every instruction set's patch */
-    int64_t rows = dyn_clamp(MOST_SCORES / dyn_score_stride(job), 4,
+    enum { FEWEST_ROWS = 16 }; /* every band reads all the keys, so fewer would wait on memory */
+    int64_t rows = dyn_clamp(MOST_SCORES / dyn_score_stride(job), FEWEST_ROWS,
                              runs_panels(job, settings) ? (int)DYN_PANEL : MOST_ROWS);
     return dyn_whole_tiles((int)rows, settings->tile_rows);
 }

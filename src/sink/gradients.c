@@ -180,15 +180,15 @@ static void add_to_keys(const part *p, const float *weights, const side *m, int 
     const dyn_execute_kernels *kernels = &p->head->kernels->execute;
     for (int first = 0; first < p->count; first += DYN_BLOCK) {
         int count = (int)dyn_min(DYN_BLOCK, p->count - first);
-        float *sums[POINTERS];
-        for (int j = 0; j < count + DYN_BLOCK_SLACK; j++)
-            sums[j] = p->sums + p->keys[dyn_min(first + j, p->count - 1)] * p->stride + offset;
+        float *sums[DYN_BLOCK];
+        for (int j = 0; j < count; j++)
+            sums[j] = p->sums + p->keys[first + j] * p->stride + offset;
         if (p->lanes > 1)
             kernels->panel_scatter(weights + first * DYN_PANEL, p->rows, m->size, m->by_row, sums,
                                    count);
         for (int j = 0; p->lanes == 1 && j < count; j++) {
             for (int c = 0; c < m->size; c += 16)
-                __builtin_prefetch(sums[j + 4] + c);
+                __builtin_prefetch(sums[dyn_min(j + 4, count - 1)] + c);
             kernels->row_values(weights + first + j, m->size, m->rows, 1, 1, sums[j]);
         }
     }

@@ -165,11 +165,11 @@ static void plain_panel_scatter(const float *weights, int rows, int size, const 
         }
 }
 
-/* The rows of `matrix`, last first, with their slack. */
+/* The rows of `matrix`, last first. */
 static float *const *reversed_rows(float *matrix, int count, int size) {
-    float **rows = guarded(sizeof *rows * (size_t)(count + DYN_BLOCK_SLACK));
-    for (int j = 0; j < count + DYN_BLOCK_SLACK; j++)
-        rows[j] = matrix + (j < count ? count - 1 - j : 0) * size;
+    float **rows = guarded(sizeof *rows * (size_t)count);
+    for (int j = 0; j < count; j++)
+        rows[j] = matrix + (count - 1 - j) * size;
     return rows;
 }
 
