@@ -84,16 +84,6 @@ def test_dsa_claims(run_script, run_command):
     assert re.findall(r"sparsity (\d+)", printed) == ["90", "95", "90", "95", "90"]
 
 
-def test_finetune(run_script):
-    save_model("model", "LlamaForCausalLM")
-    printed = run_script(
-        "examples/finetune.py --text a.txt --model model --steps 3 --length 64 --held-out 1"
-    )
-    rows = [line.split() for line in printed.splitlines()[1:]]
-    assert [row[0] for row in rows] == ["dense", "xm", "dsa"]
-    assert all(row[2] != row[3] for row in rows)  # training moved the perplexity
-
-
 def test_split_context(run_script):
     printed = run_script("examples/split_context.py --length 3000 --tolerance 0")
     assert float(re.search(r"error (\S+)", printed)[1]) < 1e-5

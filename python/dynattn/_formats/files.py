@@ -64,6 +64,22 @@ def check_outputs(outputs: Iterable[Output], inputs: Iterable[str | Path | None]
 
 
 @contextmanager
+def _scratch_beside(target: Path, path: Path) -> Iterator[Path]:
+    """Gives `path`'s name in a new folder, which goes afterwards. An error there names `path`."""
+    folder = tempfile.mkdtemp(prefix=".dynattn-", dir=target.parent)
+    _scratch_folders.add(folder)
+    try:
+        yield Path(folder, path.name)
+    except OSError as error:
+        if not str(error.filename or folder).startswith(folder):
+            raise
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _scratch_folders.discard(folder)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write, with the same name, that takes `path`'s place only on success.
 
@@ -71,10 +87,7 @@ def replacing(path: Path) -> Iterator[Path]:
     symbolic link is written through. An old file keeps its mode, and a new one gets the umask's.
     """
     target = _check_writable(path)
-    folder = tempfile.mkdtemp(prefix=".dynattn-", dir=target.parent)
-    _scratch_folders.add(folder)
-    try:
-        partial = Path(folder, path.name)
+    with _scratch_beside(target, path) as partial:
         partial.touch()
         mode = (target if target.exists() else partial).stat().st_mode & 0o777
         partial.unlink()  # so that a writer which makes nothing replaces nothing
@@ -83,13 +96,24 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.chmod(mode)
         partial.replace(target)
-    except OSError as error:
-        if not str(error.filename or folder).startswith(folder):
-            raise
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        _scratch_folders.discard(folder)
+
+
+def check_new_folder(flag: str, path: Path) -> None:
+    target = Path(os.path.realpath(path))
+    if target.exists():
+        raise ValueError(f"{flag} {path} exists; name a new folder")
+    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise ValueError(f"cannot write {path}: it must lie in a folder that you can write to")
+
+
+@contextmanager
+def creating_folder(path: Path) -> Iterator[Path]:
+    """Gives a folder to fill, which becomes `path` only on success."""
+    target = Path(os.path.realpath(path))
+    with _scratch_beside(target, path) as partial:
+        partial.mkdir()
+        yield partial
+        partial.rename(target)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,7 +4,7 @@ Queries and keys are linear in the layer's input, so one pass that gathers secon
 and least squares gives the weights.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -20,13 +20,13 @@ from ..hf._learned.predictors import Predictors
 Progress = Callable[[float], None]  # told the fraction done
 Observe = Callable[[str, LayerInput, torch.Tensor, torch.Tensor, dict[str, Any]], None]
 
+Window = torch.Tensor | Mapping[str, torch.Tensor]  # token ids, or a model's keywords
+
 _RIDGE = 1e-3  # of the input's mean variance
 _ROUNDING_STEPS = 20
 
 
-def observe_layers(
-    model: torch.nn.Module, windows: Iterable[torch.Tensor], observe: Observe
-) -> None:
+def observe_layers(model: torch.nn.Module, windows: Iterable[Window], observe: Observe) -> None:
     """Runs each window dense, and shows each self-attention layer's name, input, q, k, problem."""
     stored_names = {here: name for name, here in layer_names(model).items()}
 
@@ -41,7 +41,8 @@ def observe_layers(
                 hooks.enter_context(keep_input(module))
         with torch.no_grad():
             for window in windows:
-                getattr(model, "base_model", model)(window[None])
+                inputs = window if isinstance(window, Mapping) else {"input_ids": window[None]}
+                getattr(model, "base_model", model)(**inputs)
 
 
 class Moments:
@@ -145,7 +146,7 @@ def _solve(moments: Moments, ratio: float, generator: torch.Generator | None) ->
 
 def fit(
     model: torch.nn.Module,
-    windows: torch.Tensor,
+    windows: torch.Tensor | Sequence[Window],
     *,
     ratio: float = 0.25,
     random: bool = False,
@@ -162,7 +163,7 @@ def fit(
         raise ValueError("windows is empty")
     moments: dict[str, Moments] = {}
 
-    def counted() -> Iterable[torch.Tensor]:
+    def counted() -> Iterable[Window]:
         for index, window in enumerate(windows):
             yield window
             progress(0.8 * (index + 1) / len(windows))

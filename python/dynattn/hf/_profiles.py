@@ -10,6 +10,7 @@ from .._formats.profiles import Profile, read_profile
 from ._identity import has_weights, layer_names, name_of
 
 RUNNING_OPTIONS = ("threads", "isa")
+_BESIDE_A_PROFILE = (*RUNNING_OPTIONS, "predictors")
 
 
 def options_by_layer(profile: Profile, model: torch.nn.Module) -> dict[str, dict[str, Any]]:
@@ -36,7 +37,7 @@ def take_profile(options: dict[str, Any]) -> tuple[dict[str, Any], Profile | Non
     except (TypeError, ValueError) as error:
         raise ValueError(f"{given} is not a usable profile: {error}") from None
     for name, value in others.items():
-        if name not in RUNNING_OPTIONS and value not in (None, profile.options.get(name)):
+        if name not in _BESIDE_A_PROFILE and value not in (None, profile.options.get(name)):
             raise ValueError(f"{name} cannot be set beside a profile, which fixes it")
-    running = {name: others[name] for name in RUNNING_OPTIONS if name in others}
-    return profile.options | running, profile
+    beside = {name: others[name] for name in _BESIDE_A_PROFILE if name in others}
+    return profile.options | beside, profile

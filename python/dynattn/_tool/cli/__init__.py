@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ... import __version__, instruction_sets
-from . import bench, capture, compare, eval, forecast, show, sim, train, tune
+from . import adapt, bench, capture, compare, eval, forecast, show, sim, train, tune
 from .interrupt import stopping_promptly
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command("tune")(tune.command)
 app.command("compare")(compare.command)
 app.command("show")(show.command)
 app.command("train")(train.command)
+app.command("adapt")(adapt.command)
 app.command("capture")(capture.command)
 app.command("bench")(bench.command)
 app.command("sim")(sim.command)

@@ -34,7 +34,7 @@ from .data import (
 )
 from .outputs import files_named, guard_outputs
 
-_LABELS = {
+LABELS = {
     "f1": "F1",
     "kl_divergence": "KL divergence from dense",
     "attention_seconds": "attention time",
@@ -42,7 +42,7 @@ _LABELS = {
 }
 
 
-def _cells(name: str, dense: float | None, sparse: float) -> tuple[str, str, str]:
+def score_cells(name: str, dense: float | None, sparse: float) -> tuple[str, str, str]:
     if dense is None:
         return "n/a", f"{sparse:.3f}", ""
     if name.endswith("_seconds"):
@@ -82,8 +82,8 @@ def print_report(report: dict[str, Any]) -> None:
     for column in table.columns[1:]:
         column.justify = "right"
     for name, sparse in report["sparse"].items():
-        label = _LABELS.get(name, name.replace("_", " "))
-        table.add_row(label, *_cells(name, report["dense"][name], sparse))
+        label = LABELS.get(name, name.replace("_", " "))
+        table.add_row(label, *score_cells(name, report["dense"][name], sparse))
     out = console()
     out.print(describe_data(report))
     out.print(table)
@@ -117,8 +117,8 @@ def command(
         Path | None,
         typer.Option(help="Keep progress in this file, and go on from it if it exists."),
     ] = None,
-    profile: Annotated[Path | None, typer.Option(help="A profile from dynattn tune.")] = None,
-    predictors: Annotated[Path | None, typer.Option(help="A file from dynattn train.")] = None,
+    profile: Annotated[Path | None, typer.Option(help="A profile from tune or adapt.")] = None,
+    predictors: Annotated[Path | None, typer.Option(help="A file from train or adapt.")] = None,
     method: Method = None,
     tolerance: Tolerance = None,
     threshold: Threshold = None,
@@ -150,7 +150,7 @@ def command(
     options = method_options(method, threshold, settings, tolerance)
     options |= {"profile": str(profile)} if profile else {}
     if predictors:
-        options = {"method": "dsa"} | options | {"predictors": str(predictors)}
+        options = ({} if profile else {"method": "dsa"}) | options | {"predictors": str(predictors)}
     guard_outputs([("--resume", resume, ())], [text, *files_named(options)], model)
     with showing_progress("Running dense and sparse") as progress:
         from ..tasks.evaluate import check_settings, evaluate, load_task

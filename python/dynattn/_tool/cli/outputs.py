@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._extras import require_torch_extra
 from ..._formats.files import PICTURE_SUFFIXES, Output, check_outputs
-from ..._formats.stored import CAPTURE, PREDICTORS, PROFILE, PROGRESS
+from ..._formats.stored import CAPTURE, CHECKPOINT, PREDICTORS, PROFILE, PROGRESS
 
 
 def _model_folder(model: str) -> Path | None:
@@ -24,7 +24,7 @@ def _model_folder(model: str) -> Path | None:
 
 
 def _is_earlier_result(path: Path) -> bool:
-    tensors = (kind.reading_tensors for kind in (CAPTURE, PREDICTORS))
+    tensors = (kind.reading_tensors for kind in (CAPTURE, CHECKPOINT, PREDICTORS))
     for reading in (*tensors, PROFILE.reading_json, PROGRESS.reading_json):
         with suppress(ValueError), reading(path):
             return True

@@ -7,7 +7,7 @@ import torch
 
 from .models import choose_length, load_tokenizer
 from .squad import Question, exact_match, f1, read_questions
-from .task import EXPECTED, Source, Tally, Task, add_tally, tally_choices
+from .task import EXPECTED, Inputs, Source, Tally, Task, add_tally, tally_choices
 
 _USUAL_LENGTH = 384
 _LONGEST_ANSWER = 30  # tokens
@@ -18,7 +18,7 @@ _CANDIDATES = 20
 class Passage:
     """The question with as much of its context as fits."""
 
-    inputs: dict[str, torch.Tensor]
+    inputs: Inputs
     context: slice  # the context's place among the tokens
     offsets: list[tuple[int, int]]  # its tokens' places among its characters
 
@@ -80,6 +80,9 @@ class QuestionAnswering(Task):
         """Start and end logits for each passage, `[2, tokens]`."""
         outputs = (model(**passage.inputs) for passage in sample[1])
         return [torch.cat([out.start_logits, out.end_logits]).float() for out in outputs]
+
+    def inputs(self, sample: Any) -> list[Inputs]:
+        return [passage.inputs for passage in sample[1]]
 
     def logits(self, model: Any, probe: Any) -> torch.Tensor:
         return torch.cat(self.run(model, probe), dim=1)

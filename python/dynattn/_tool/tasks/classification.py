@@ -10,7 +10,7 @@ from .folders import list_files
 from .media import IMAGE_SUFFIXES, count_patches, image_reader, in_dtype
 from .models import choose_length, load_tokenizer
 from .tables import read_rows
-from .task import Source, Tally, Task, tally_choices
+from .task import Inputs, Source, Tally, Task, tally_choices
 
 
 def _plain(label: str) -> str:
@@ -78,6 +78,9 @@ class TextClassification(Classification):
 
     def run(self, model: Any, sample: Any) -> Any:
         return model(**sample[0]).logits
+
+    def inputs(self, sample: Any) -> list[Inputs]:
+        return [dict(sample[0])]
 
 
 class ImageClassification(Classification):

@@ -7,7 +7,7 @@ import torch
 
 from .logits import log_probabilities, prefill, split_rows
 from .models import choose_length, load_tokenizer
-from .task import Source, Tally, Task, add_tally, tally_choices
+from .task import Inputs, Source, Tally, Task, add_tally, tally_choices
 from .text import load_text, token_windows
 
 MASKED_SHARE = 0.15
@@ -67,6 +67,9 @@ class Perplexity(TextTask):
     def run(self, model: Any, sample: Any) -> Any:
         return prefill(model, sample)
 
+    def inputs(self, sample: Any) -> list[Inputs]:
+        return [{"input_ids": sample[None]}]
+
     def tally(self, model: Any, sample: Any, dense: Any, sparse: Any) -> Tally:
         return tally_tokens(model, dense[:-1], sparse[:-1], sample[1:])
 
@@ -107,6 +110,9 @@ class MaskedAccuracy(TextTask):
     def run(self, model: Any, sample: Any) -> Any:
         masked, places, _ = sample
         return prefill(model, masked)[places]
+
+    def inputs(self, sample: Any) -> list[Inputs]:
+        return [{"input_ids": sample[0][None]}]
 
     def tally(self, model: Any, sample: Any, dense: Any, sparse: Any) -> Tally:
         total = tally_tokens(model, dense, sparse, sample[2])

@@ -35,26 +35,38 @@ def _pieces(item: Any) -> Iterator[bytes]:
         yield item if isinstance(item, bytes) else repr(item).encode()
 
 
-def _digest(item: Any) -> str:
+def digest_of(item: Any) -> str:
     digest = hashlib.sha256()
     for piece in _pieces(item):
         digest.update(piece + b"\0")
     return digest.hexdigest()[:16]
 
 
+def first_weights(model: Any) -> list[torch.Tensor]:
+    return [x.flatten()[:_WEIGHTS_PER_TENSOR] for x in model.parameters()]
+
+
+def check_same_settings(stored: dict[str, Any], settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        if stored[name] != value:
+            raise ValueError(
+                f"it was made with other settings ({name}: {stored[name]}, now {value}); "
+                "give the same ones, or another file"
+            )
+
+
 def _settings(model: Any, task: Task, sides: list[Side]) -> Any:
     """Whatever the results depend on. Files count by their contents, not their names."""
     options = [
-        {x: _digest(Path(v).read_bytes()) if x in _FILE_OPTIONS else v for x, v in given.items()}
+        {x: digest_of(Path(v).read_bytes()) if x in _FILE_OPTIONS else v for x, v in given.items()}
         for given in (side.options or {} for side in sides[1:])
     ]
-    weights = [x.flatten()[:_WEIGHTS_PER_TENSOR] for x in model.parameters()]
     settings = {
         "dynattn": __version__,
         "task": type(task).__name__,
         "dtype": str(model.dtype),
-        "model": _digest([model.config.to_json_string(), weights]),
-        "data": _digest(task.samples),
+        "model": digest_of([model.config.to_json_string(), first_weights(model)]),
+        "data": digest_of(task.samples),
         "options": options,
         "threads": torch.get_num_threads(),
     }
@@ -82,12 +94,7 @@ class ProgressFile:
                 self._restore(fields)
 
     def _restore(self, fields: dict[str, Any]) -> None:
-        for name, value in self._settings.items():
-            if (before := fields["settings"][name]) != value:
-                raise ValueError(
-                    f"it was made with other settings ({name}: {before}, now {value}); "
-                    "give the same ones, or another file"
-                )
+        check_same_settings(fields["settings"], self._settings)
         self._state.done = fields["done"]
         if self._state.done not in range(len(self._task.samples) + 1):
             raise ValueError(f"it counts {fields['done']!r} samples as done")

@@ -1,4 +1,4 @@
-"""What `eval`, `tune` and `compare` need of a task."""
+"""What `eval`, `tune`, `compare` and `adapt` need of a task."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -12,6 +12,7 @@ import torch
 from .models import LONGEST_DEFAULT, load_model
 
 Item = TypeVar("Item")
+Inputs = dict[str, torch.Tensor]  # a model's keywords
 Pair = tuple[float, float]  # dense and sparse
 Tally = dict[str, Pair]  # sums by name, with their denominator under "count"
 _WORST = "worst_"  # a name that starts so holds the least value instead
@@ -118,6 +119,10 @@ class Task(ABC):
     def probes(self) -> list[Any]:
         """A few samples that are small enough for a backward pass."""
         return self.samples[:: -(-len(self.samples) // _MOST_PROBES)]
+
+    def inputs(self, sample: Any) -> list[Inputs]:
+        """The passes that train on a sample. Each is one unpadded sequence, with no label."""
+        raise NotImplementedError
 
     def logits(self, model: Any, probe: Any) -> torch.Tensor:
         """`[rows, classes]`, with its gradient."""
