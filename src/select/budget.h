@@ -13,6 +13,11 @@
  * block. */
 enum { DYN_NEAR_KEYS = 63 };
 
+/* Whether so many of a segment's keys stay that they all should. */
+static inline bool dyn_is_flat(const dyn_settings *settings, int survivors, int candidates) {
+    return settings->may_fall_back && 10 * survivors > 9 * candidates;
+}
+
 /* The highest bar, in tolerances. Above it a few sampled keys would carry all of a row's error. */
 #define DYN_HIGHEST_BAR 0.06F
 

@@ -74,7 +74,7 @@ static bool draw_segment(const dyn_selection *selection, int64_t first_key) {
     int survivors =
         head->kernels->predict.depth_draw(s->depths, dyn_top_chance(s, survey->bars[number]),
                                           lucks_for(selection, first_key), drawn, d->multipliers);
-    if (selection->settings->may_fall_back && 10 * survivors > 9 * candidates)
+    if (dyn_is_flat(selection->settings, survivors, candidates))
         return false;
     dyn_range near = dyn_overlap(d->near, (dyn_range){first_key, first_key + DYN_SEGMENT});
     for (int64_t key = near.begin; key < near.end; key++) {

@@ -256,7 +256,7 @@ static bool search_segment(const dyn_selection *selection, const dyn_references 
     int survivors = dyn_count_in(passed, DYN_SEGMENT_WORDS);
     /* Flat scores spread their weight over keys that are each too light to pass once the
      * reference has grown, and estimating them would be a waste besides. */
-    bool flat = selection->settings->may_fall_back && 10 * survivors > 9 * candidates;
+    bool flat = dyn_is_flat(selection->settings, survivors, candidates);
     s->flat_streak = flat ? s->flat_streak + (candidates > DYN_SEGMENT / 2) : 0;
     if (!flat)
         memcpy(s->passed, passed, sizeof passed);
