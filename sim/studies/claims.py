@@ -13,6 +13,16 @@ def _pair(gains: list[float]) -> str:
     return " and ".join(f"{gain:.2f}×" for gain in gains)
 
 
+def score_of(side: dict[str, float]) -> float:
+    """In points, from results/adapted.json."""
+    return 100 * side["f1" if "f1" in side else "accuracy"]
+
+
+def _change(name: str) -> str:
+    run = load("adapted")[name]
+    return f"{score_of(run['after']) - score_of(run['dense']):+.1f}".replace("-", "−")
+
+
 def _dynax_rule() -> Iterator[Row]:
     results = load("xm")
     long, short = results["long"], results["short"]
@@ -27,6 +37,12 @@ def _dynax_rule() -> Iterator[Row]:
         f"{short['sparsity']:.1%}, at F1 {short['f1']} (dense {short['dense_f1']})",
         "They fine-tune; our DistilBERT is frozen. F1 is uncertain by 1%, and we chose the loss "
         "limit after one test run.",
+    )
+    yield (
+        "The same at the published settings, after fine-tuning",
+        f"{load('adapted')['xquad: xm']['after']['sparsity']:.1%}, "
+        f"at {_change('xquad: xm')} points of F1",
+        "DynaX-S's rule, on DistilBERT [adapted](training.md#adapting-a-model) for 100 steps.",
     )
     pairs = [x for rows in results["against nm"].values() if isinstance(rows, list) for x in rows]
     ratios = [x["xm"]["divergence"] / x["nm"]["divergence"] for x in pairs]
@@ -67,16 +83,28 @@ def _dynax_chip() -> Iterator[Row]:
 
 
 def _dsa() -> Iterator[Row]:
-    found, tuned = load("dsa"), load("finetune")
-    at_90, at_95 = found["dsa at 0.1"], found["dsa at 0.05"]
+    found = load("dsa")
     yield (
         "**DSA:** 90 to 95% sparsity at no loss",
-        f"Masked-token accuracy {at_90['accuracy']:.1%} and {at_95['accuracy']:.1%} "
-        f"(dense {at_90['dense_accuracy']:.1%})",
-        f"They train through the sparsity. {found['training']}. "
-        f"{tuned['steps']} [steps of training](training.md) take {tuned['model']} from "
-        f"{tuned['dsa']['above_dense_before']:.0%} to {tuned['dsa']['above_dense']:.0%} above "
-        "dense perplexity.",
+        f"At 90%, {_change('sst-2: dsa at 0.1')} points of accuracy "
+        f"and {_change('xquad: dsa at 0.1')} of F1; "
+        f"at 95%, {_change('sst-2: dsa at 0.05')} and {_change('xquad: dsa at 0.05')}",
+        "They train with labels, on long inputs. We [adapt](training.md#adapting-a-model) "
+        "DistilBERT for 100 steps without labels, on short ones.",
+    )
+    yield (
+        "A random projection serves",
+        f"At 90%, {_change('sst-2: random')} and {_change('xquad: random')} points",
+        "The same 100 steps. Our other rows fit the projection.",
+    )
+    rounded, unrounded = (
+        load("adapted")[f"sst-2: {x}"]["after"] for x in ("dsa at 0.1", "unrounded")
+    )
+    yield (
+        "4-bit prediction serves",
+        f"Divergence {rounded['kl_divergence']:.3f}, "
+        f"and {unrounded['kl_divergence']:.3f} unrounded",
+        "The same 100 steps, on SST-2.",
     )
     yield (
         "The predictor finds 85 to 95% of the top keys",

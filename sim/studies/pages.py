@@ -2,15 +2,17 @@
 
 Usage: python sim/studies/pages.py
 
-A table stands between `<!-- NAME -->` and `<!-- end -->`. bert_base.py, decoder.py, rtl/cells.py
-and benchmarks/dsa_claims.py write the results; a file that none of them writes names its source.
+A table stands between `<!-- NAME -->` and `<!-- end -->`. bert_base.py, decoder.py, adapted.py,
+rtl/cells.py and benchmarks/dsa_claims.py write the results; a file that none of them writes names
+its source.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from claims import claims
+from claims import claims, score_of
 from common import gains, load
 from published import (
     CHIPS,
@@ -91,7 +93,27 @@ def cells() -> Rows:
     yield from ((name, small[name], large[name]) for name in small)
 
 
-TABLES = {table.__name__: table for table in (claims, energy, processor, cells)}
+def adapted() -> Rows:
+    tasks = {"sst-2": "SST-2, accuracy", "xquad": "XQuAD, F1"}
+    methods = {
+        "dense": "`dense`",
+        "dsa at 0.1": "`dsa`",
+        "dsa at 0.05": "`dsa`, `density=0.05`",
+        "random": "`dsa`, `--random`",
+        "unrounded": "`dsa`, `bits=32`",
+        "xm": "`xm` as DynaX-S, `thresholds=1.5,0.2`",
+    }
+    runs = load("adapted")
+    yield "Task", "Method", "Sparsity", "Original", "Before", "After", "KL before", "KL after"
+    for task, method in itertools.product(tasks, methods):
+        if run := runs.get(f"{task}: {method}"):
+            scores = (f"{score_of(run[x]):.1f}" for x in ("dense", "before", "after"))
+            divergences = (f"{abs(run[x]['kl_divergence']):.3f}" for x in ("before", "after"))
+            sparsity = f"{run['after']['sparsity']:.1%}"
+            yield tasks[task], methods[method], sparsity, *scores, *divergences
+
+
+TABLES = {table.__name__: table for table in (claims, energy, processor, cells, adapted)}
 
 
 def markdown(rows: Rows) -> str:
@@ -107,7 +129,7 @@ def rewritten(page: Path) -> str:
     return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", fill, text, flags=re.DOTALL)
 
 
-PAGES = [DOCS / f"{name}.md" for name in ("papers", "simulator", "rtl")]
+PAGES = [DOCS / f"{name}.md" for name in ("papers", "simulator", "rtl", "training")]
 
 if __name__ == "__main__":
     for page, text in [(page, rewritten(page)) for page in PAGES]:

@@ -46,6 +46,22 @@ def test_the_studies_write_what_the_manual_reads(script):
     assert shape(decoder.time_cpu(long, 1)) == shape(load("decoder-cpu")["8192"])
 
 
+def test_the_training_study_scores_nothing_that_it_trains_on(script, tmp_path):
+    study = script("adapted")
+    (tmp_path / "a.txt").write_text(
+        " = Title = \n \n " + "A well @-@ known cat sat , and slept . " * 12
+    )
+    prose = study.paragraphs([tmp_path / "a.txt"])
+    assert study.sentences(prose[-1]) == ["A well-known cat sat, and slept."] * 12
+    (tmp_path / "a.tsv").write_text("sentence\tlabel\n" + "".join(f"s{x}\t1\n" for x in range(203)))
+    trained, scored = study.reviews(tmp_path / "a.tsv", prose, validate=False)
+    assert (trained.count("\n"), scored.split()[2::2]) == (12, ["s200", "s201", "s202"])
+    (tmp_path / "a.json").write_text(json.dumps({"data": list(range(24))}))
+    trained, scored = map(json.loads, study.questions(tmp_path / "a.json", prose, validate=False))
+    assert (trained["data"][:-1], scored["data"]) == (list(range(17)), [22, 23])
+    assert trained["data"][-1]["paragraphs"][0]["context"] == prose[-1]
+
+
 def test_the_overheads_are_the_rtls(script):
     assert sim.EnergyTable.load().overheads == script("common").load("cells-s")["overheads"]
 
