@@ -41,8 +41,8 @@ bool dyn_shorts_scores(dyn_softmax *softmax, const int32_t *keys, int count) {
     const char *key_rows[DYN_BLOCK + DYN_BLOCK_SLACK];
     const char *value_rows[DYN_BLOCK + DYN_BLOCK_SLACK];
     const dyn_matrix *v = head->value_size > 0 ? &head->v : &head->k;
-    bool in_place = dyn_holds_halves(&head->k) && dyn_holds_halves(v) && v->dtype == head->k.dtype;
-    if (in_place) {
+    int type = dyn_shared_halves(&head->k, v);
+    if (type != DYNATTN_F32) {
         dyn_find_rows(&head->k, keys, count, key_rows);
         dyn_find_rows(v, keys, count, value_rows);
     } else {
@@ -51,7 +51,6 @@ bool dyn_shorts_scores(dyn_softmax *softmax, const int32_t *keys, int count) {
         memcpy(key_rows, softmax->keys, sizeof key_rows);
         memcpy(value_rows, softmax->values, sizeof value_rows);
     }
-    return head->kernels->execute.short_scores(&softmax->shorts,
-                                               in_place ? head->k.dtype : DYNATTN_F32, key_rows,
-                                               value_rows, count, softmax->scores);
+    return head->kernels->execute.short_scores(&softmax->shorts, type, key_rows, value_rows, count,
+                                               softmax->scores);
 }

@@ -64,8 +64,10 @@ static inline bool dyn_holds_pairs(const dyn_matrix *m, int columns) {
     return m->dtype == DYNATTN_BF16 && (m->column_stride == 2 || columns == 1);
 }
 
-static inline bool dyn_holds_halves(const dyn_matrix *m) {
-    return (m->dtype == DYNATTN_F16 || m->dtype == DYNATTN_BF16) && m->column_stride == 2;
+/* The 16-bit type in which the rows of both can be read in place, or else f32, for copies. */
+static inline int dyn_shared_halves(const dyn_matrix *a, const dyn_matrix *b) {
+    bool halves = (a->dtype == DYNATTN_F16 || a->dtype == DYNATTN_BF16) && a->dtype == b->dtype;
+    return halves && a->column_stride == 2 && b->column_stride == 2 ? a->dtype : DYNATTN_F32;
 }
 
 static inline bool dyn_is_narrow(const dyn_matrix *m) {
