@@ -4,7 +4,7 @@
  * place of core/parallel.c: it runs the tasks one by one, times each, and gives it to whichever
  * pretended thread would be free first. Time outside the tasks counts in full. Memory bandwidth and
  * the cost of waking threads do not count. */
-#include "core/base.h"
+#include "core/dealer.h"
 #include "core/parallel.h"
 
 #include <stdio.h>
@@ -19,17 +19,20 @@ int dyn_worker_limit(const dynattn_hooks *hooks, int requested) {
     return (int)dyn_clamp(requested, 1, MOST_THREADS);
 }
 
-void dyn_run_tasks(const dynattn_hooks *hooks, int workers, int64_t tasks,
-                   void (*run)(void *argument, int worker, int64_t task), void *argument) {
+void dyn_run_shares(const dynattn_hooks *hooks, int workers, int shares, int64_t tasks,
+                    void (*run)(void *argument, int worker, int64_t task), void *argument) {
     (void)hooks;
     double busy[MOST_THREADS] = {0};
+    int emptied[MOST_THREADS] = {0};
+    dyn_dealer dealer;
+    dyn_deal(&dealer, tasks, (int)dyn_min(shares, dyn_min(workers, tasks)));
     double began = dyn_now(), longest = 0;
-    for (int64_t task = 0; task < tasks; task++) {
+    for (int64_t done = 0; done < tasks; done++) {
         int first_free = 0;
         for (int worker = 1; worker < workers; worker++)
             first_free = busy[worker] < busy[first_free] ? worker : first_free;
         double start = dyn_now();
-        run(argument, first_free, task);
+        run(argument, first_free, dyn_next_task(&dealer, first_free, &emptied[first_free]));
         busy[first_free] += dyn_now() - start;
         longest = fmax(longest, busy[first_free]);
     }

@@ -1,9 +1,7 @@
 #include "core/parallel.h"
 
-#include "core/base.h"
+#include "core/dealer.h"
 #include "core/threads.h"
-
-#include <stdatomic.h>
 
 enum { MAX_WORKERS = 1024 };
 
@@ -13,22 +11,25 @@ int dyn_worker_limit(const dynattn_hooks *hooks, int requested) {
 }
 
 typedef struct queue {
-    atomic_int_fast64_t next;
-    int64_t tasks;
+    dyn_dealer dealer;
     void (*run)(void *argument, int worker, int64_t task);
     void *argument;
 } queue;
 
 static void drain(void *argument, int32_t worker) {
     queue *q = argument;
-    for (int64_t task; (task = atomic_fetch_add(&q->next, 1)) < q->tasks;)
+    int emptied = 0;
+    for (int64_t task; (task = dyn_next_task(&q->dealer, worker, &emptied)) >= 0;)
         q->run(q->argument, worker, task);
 }
 
-void dyn_run_tasks(const dynattn_hooks *hooks, int workers, int64_t tasks,
-                   void (*run)(void *argument, int worker, int64_t task), void *argument) {
-    queue q = {0, tasks, run, argument};
+void dyn_run_shares(const dynattn_hooks *hooks, int workers, int shares, int64_t tasks,
+                    void (*run)(void *argument, int worker, int64_t task), void *argument) {
     workers = (int)dyn_min(workers, tasks);
+    queue q;
+    q.run = run;
+    q.argument = argument;
+    dyn_deal(&q.dealer, tasks, (int)dyn_min(shares, workers));
     if (workers <= 1)
         drain(&q, 0);
     else if (hooks->parallel_for)

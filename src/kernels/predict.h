@@ -48,9 +48,7 @@ typedef struct dyn_probe {
 /* Kernels pass over a bundle many times, so the processor's own prefetcher would not run far enough
  * ahead. These bytes may lie past the keys, where no pointer can. */
 static inline void dyn_prefetch_levels(const uint8_t *keys, int64_t first, int64_t bytes) {
-    uintptr_t start = (uintptr_t)keys + (uintptr_t)first;
-    for (uintptr_t at = 0; at < (uintptr_t)bytes; at += 64)
-        __builtin_prefetch((const void *)(start + at)); /* NOLINT(performance-no-int-to-ptr) */
+    dyn_prefetch((uintptr_t)keys + (uintptr_t)first, bytes);
 }
 
 /* The same quad, this many bundles on. */

@@ -20,3 +20,11 @@ enum {
     DYN_SEGMENT_WORDS = DYN_SEGMENT / 64,
     DYN_PART = 2 * DYN_SEGMENT /* keys that a thread takes at a time, for a tile of few rows */
 };
+
+/* Asks for the cache lines of these bytes, which need not exist, and waits for none. Without the
+ * empty statement, GCC drops every call to a function that only prefetches. */
+DYN_INLINE void dyn_prefetch(uintptr_t start, int64_t bytes) {
+    __asm__ volatile("");
+    for (uintptr_t at = 0; at < (uintptr_t)bytes; at += 64)
+        __builtin_prefetch((const void *)(start + at)); /* NOLINT(performance-no-int-to-ptr) */
+}

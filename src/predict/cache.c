@@ -6,9 +6,6 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
-/* A decoding step checks one key in this many for a change. It reads little else of most keys. */
-enum { CHECK_STRIDE = 64 };
-
 /* A decoding step scores this many new keys of a segment exactly, before it packs that again. */
 enum { MOST_NEWCOMERS = 64 };
 
@@ -242,7 +239,7 @@ typedef struct packing {
 static bool serves(packing *p, const dyn_head *head, int64_t first_key, void *scratch,
                    const dyn_segment *segment, uint64_t *live) {
     bool is_step = head->rows <= DYN_FEW_ROWS;
-    int stride = is_step ? CHECK_STRIDE : 1;
+    int stride = is_step ? DYN_CHECK_STRIDE : 1;
     if (!dyn_segment_matches(head, first_key, (int)(p->cache->calls % stride), stride, scratch,
                              segment)) {
         atomic_store(&p->stale, true);
@@ -259,16 +256,21 @@ static void pack_task(void *argument, int worker, int64_t task) {
     packing *p = argument;
     const dyn_job *job = p->prediction->job;
     int64_t kv_heads = p->cache->kv_heads;
-    int64_t kv_index = task % kv_heads;
+    int64_t kv_index = task / p->most % kv_heads;
     int64_t number = task / kv_heads / p->most;
     const item *it = &p->cache->items[number];
-    int64_t index = task / kv_heads % p->most;
+    int64_t index = task % p->most;
     if (index >= it->packed)
         return;
     dyn_head head = dyn_head_of(job, number, kv_index * dyn_sharing(job));
     dyn_segment *segment = segment_at(p->cache, it, index, kv_index);
     void *scratch =
         (char *)p->prediction->shared + (size_t)worker * dyn_segment_scratch_bytes(head.head_size);
+    if (head.rows <= DYN_FEW_ROWS) /* this worker will most likely check the next segment too */
+        for (int64_t i = index; i < dyn_min(index + 2, head.keys / DYN_SEGMENT); i++)
+            dyn_segment_prefetch_check(&head, i * DYN_SEGMENT,
+                                       (int)(p->cache->calls % DYN_CHECK_STRIDE),
+                                       segment_at(p->cache, it, i, kv_index));
     uint64_t live[DYN_SEGMENT_WORDS];
     dyn_find_live_keys(job, &head, index * DYN_SEGMENT, live);
     if (dyn_count_in(live, DYN_SEGMENT_WORDS) == 0 ||
@@ -288,8 +290,8 @@ dynattn_status dyn_cache_update(dynattn_cache *cache, dyn_prediction *prediction
         prediction->packed_bytes += (size_t)cache->items[i].held * segment_row_bytes(cache);
     }
     cache->interleave = job->kernels.predict.interleave;
-    dyn_run_tasks(&job->hooks, job->workers, cache->batch * p.most * cache->kv_heads, pack_task,
-                  &p);
+    dyn_run_shares(&job->hooks, job->workers, job->workers, cache->batch * p.most * cache->kv_heads,
+                   pack_task, &p);
     cache->calls++;
     if (p.stale)
         prediction->note = "keys had changed under the cache, and were packed again";

@@ -203,18 +203,23 @@ void dyn_segment_prefetch(const dyn_segment *segment, int head_size) {
 
 bool dyn_segment_matches(const dyn_head *head, int64_t first_key, int offset, int stride,
                          void *scratch, const dyn_segment *segment) {
-    const int ahead = 9 * stride, end = DYN_SEGMENT + stride - 1;
-    for (int key = offset - ahead; key < end; key += stride) {
-        if (key + ahead < end)
-            dyn_prefetch_row(&head->k, first_key + dyn_min(key + ahead, DYN_SEGMENT - 1),
-                             head->head_size);
+    for (int key = offset; key < DYN_SEGMENT + stride - 1; key += stride) {
         int at = (int)dyn_min(key, DYN_SEGMENT - 1);
-        if (key < 0 || dyn_test_bit(segment->unpacked, at))
-            continue;
-        if (segment->prints[at] != dyn_hash_row(&head->k, first_key + at, head->head_size, scratch))
+        if (!dyn_test_bit(segment->unpacked, at) &&
+            segment->prints[at % DYN_CHECK_STRIDE][at / DYN_CHECK_STRIDE] !=
+                dyn_hash_row(&head->k, first_key + at, head->head_size, scratch))
             return false;
     }
     return true;
+}
+
+void dyn_segment_prefetch_check(const dyn_head *head, int64_t first_key, int offset,
+                                const dyn_segment *segment) {
+    dyn_prefetch((uintptr_t)segment, offsetof(dyn_segment, prints));
+    dyn_prefetch((uintptr_t)segment->prints[offset], 1);
+    dyn_prefetch((uintptr_t)segment->prints[DYN_CHECK_STRIDE - 1], 1);
+    for (int key = offset; key < DYN_SEGMENT + DYN_CHECK_STRIDE - 1; key += DYN_CHECK_STRIDE)
+        dyn_prefetch_row(&head->k, first_key + dyn_min(key, DYN_SEGMENT - 1), head->head_size);
 }
 
 void dyn_pack_segment(const dyn_head *head, int64_t first_key, const uint64_t *live, bool is_kept,
@@ -239,7 +244,7 @@ void dyn_pack_segment(const dyn_head *head, int64_t first_key, const uint64_t *l
     for (int i = 0; i < count; i++) {
         dyn_set_bit(segment->unpacked, keys[i]);
         if (is_kept)
-            segment->prints[keys[i]] =
+            segment->prints[keys[i] % DYN_CHECK_STRIDE][keys[i] / DYN_CHECK_STRIDE] =
                 dyn_hash_row(&head->k, first_key + keys[i], head->head_size, m.row);
     }
     for (int word = 0; word < DYN_SEGMENT_WORDS; word++)

@@ -4,6 +4,9 @@
 
 #include "head/head.h"
 
+/* A decoding step checks one key in this many for a change. It reads little else of most keys. */
+enum { DYN_CHECK_STRIDE = 64 };
+
 /* Followed in memory by the arrays that dyn_segment_scales() and dyn_segment_levels() find. */
 typedef struct dyn_segment {
     int quads; /* 0 while the segment is empty */
@@ -12,7 +15,8 @@ typedef struct dyn_segment {
     /* Keys that have no estimate and are kept wherever they are visible: outliers, which would
      * coarsen the others' scale, and those that were not live. */
     uint64_t unpacked[DYN_SEGMENT_WORDS];
-    uint32_t prints[DYN_SEGMENT]; /* a hash of each packed key, if the segment is to be kept */
+    /* A hash of each packed key, if the segment is to be kept. A step's check reads one row. */
+    _Alignas(64) uint32_t prints[DYN_CHECK_STRIDE][DYN_SEGMENT / DYN_CHECK_STRIDE];
 } dyn_segment;
 
 static inline int dyn_quads(int head_size) {
@@ -31,6 +35,10 @@ void dyn_segment_prefetch(const dyn_segment *segment, int head_size);
 /* Whether every `stride`th key from `offset` on, and the last, is still what was packed. */
 bool dyn_segment_matches(const dyn_head *head, int64_t first_key, int offset, int stride,
                          void *scratch, const dyn_segment *segment);
+
+/* Fetches what that reads with a stride of DYN_CHECK_STRIDE. The segment's keys must all exist. */
+void dyn_segment_prefetch_check(const dyn_head *head, int64_t first_key, int offset,
+                                const dyn_segment *segment);
 
 /* Packs the `live` keys of `head` from `first_key` on. */
 void dyn_pack_segment(const dyn_head *head, int64_t first_key, const uint64_t *live, bool is_kept,

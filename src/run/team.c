@@ -173,13 +173,14 @@ static void run_tasks(dyn_team *t) {
     const dyn_call *call = t->call;
     const dyn_job *job = &call->job;
     for (t->phase = 0; call->selector->prepare && t->phase < DYN_PHASES; t->phase++)
-        dyn_run_tasks(&job->hooks, t->size, call->selector->count_tasks(job, t->phase),
-                      preparing_task, t);
+        dyn_run_shares(&job->hooks, t->size, t->size, call->selector->count_tasks(job, t->phase),
+                       preparing_task, t);
     const int64_t *shape = job->problem.q.shape;
     if (call->chains)
         run_chains(t);
     else if (call->parts.most > 1)
-        dyn_run_tasks(&job->hooks, t->size, dyn_count_crews(job) * call->parts.most, part_task, t);
+        dyn_run_shares(&job->hooks, t->size, t->size, dyn_count_crews(job) * call->parts.most,
+                       part_task, t);
     else
         dyn_run_tasks(&job->hooks, t->size, shape[0] * shape[1] * t->units_per_head, unit_task, t);
 }

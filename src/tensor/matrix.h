@@ -94,9 +94,8 @@ static inline int dyn_row_bytes(const dyn_matrix *m, int columns) {
 }
 
 static inline void dyn_prefetch_row(const dyn_matrix *m, int64_t row, int columns) {
-    const char *start = dyn_row_at(m, row);
-    for (int64_t at = 0, bytes = dyn_row_bytes(m, columns); at < bytes; at += 64)
-        __builtin_prefetch(start + at);
+    uintptr_t start = (uintptr_t)dyn_row_at(m, row);
+    dyn_prefetch(start - start % 64, dyn_row_bytes(m, columns) + (int64_t)(start % 64));
 }
 
 /* Copied rows lie an odd number of cache lines apart, so that they spread over the cache's sets. */
