@@ -193,7 +193,7 @@ static void write_levels(const dyn_head *head, int64_t first_key, const int32_t 
 }
 
 void dyn_segment_prefetch(const dyn_segment *segment, int head_size) {
-    enum { BUNDLES = 3 }; /* the kernels fetch the others as they go */
+    enum { BUNDLES = 2 }; /* the kernels fetch the others as they go */
     int quads = dyn_quads(head_size);
     const uint8_t *start = (const uint8_t *)segment;
     dyn_prefetch_levels(start, 0, offsetof(dyn_segment, prints));

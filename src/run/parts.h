@@ -10,7 +10,7 @@ typedef struct dyn_parts {
     int64_t most;      /* for any one head; 1 if the call is not split */
     int64_t floats;    /* that each part leaves */
     float *sums;       /* [item][head][part][floats] */
-    atomic_int *ended; /* [item][head]: how many parts have */
+    atomic_int *ended; /* [item][head], spaced out: how many parts have */
 } dyn_parts;
 
 void dyn_parts_reserve(dyn_parts *parts, const dyn_job *job, bool splits, dyn_arena *arena);

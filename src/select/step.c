@@ -66,6 +66,8 @@ static bool draw_segment(const dyn_selection *selection, int64_t first_key) {
     const dyn_head *head = selection->unit.head;
     int64_t number = dyn_head_number(selection->job, head);
     const dyn_sounding *s = survey->soundings + number * survey->segments + first_key / DYN_SEGMENT;
+    if (first_key >= DYN_PART) /* the parts run from last to first */
+        dyn_prefetch((uintptr_t)(s - DYN_PART / DYN_SEGMENT), sizeof *s);
     int candidates = dyn_find_seen(&selection->unit, d->keys, first_key, d->kept);
     if (!(s->top > -FLT_MAX) || survey->bars[number] == -INFINITY)
         return false;

@@ -48,6 +48,9 @@ static void sound_segment(const dyn_selection *selection, const dyn_head *heads,
     float *scores = selection->scratch;
     float raises[DYN_FEW_ROWS];
     uint64_t seen[DYN_SEGMENT_WORDS];
+    for (int i = 0; i < count; i++) /* to be written once the estimates are ready */
+        dyn_prefetch((uintptr_t)(soundings_of(selection, heads + i) + first_key / DYN_SEGMENT),
+                     sizeof(dyn_sounding));
     bool any = find_seen(heads, count, first_key, seen);
     if (any)
         selection->settings->prediction.predictor->estimate_step(
