@@ -116,6 +116,7 @@ TIDY_BUDGET := $(addprefix -extra-arg=,-Xclang -analyzer-config -Xclang max-node
 lint-c: c-build
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) tests/check_layers.py build/release
+	$(PYTHON) tests/check_prefetches.py build/release
 	run-clang-tidy -quiet $(TIDY_BUDGET) -p build/release '\.c$$' >build/tidy.log 2>&1 || \
 		{ grep -A3 -E 'error|warning:' build/tidy.log; false; }
 

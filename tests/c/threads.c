@@ -1,6 +1,7 @@
 /* The library's threads, OpenMP's or its own, below the limit that the cores set. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 
+#include "core/dealer.h"
 #include "core/parallel.h"
 #include "runner.h"
 
@@ -62,7 +63,7 @@ static void count_run(void *argument, int worker, int64_t task) {
 static void *call_repeatedly(void *faults) {
     for (int round = 0; round < ROUNDS; round++) {
         tally t = {.workers = 2 + round % (WORKERS - 1)};
-        dyn_run_tasks(&no_hooks, t.workers, TASKS, count_run, &t);
+        dyn_run_shares(&no_hooks, t.workers, 1 + round % WORKERS, TASKS, count_run, &t);
         for (int task = 0; task < TASKS; task++)
             t.faults += t.runs[task] != 1;
         *(atomic_int *)faults += t.faults;
@@ -87,6 +88,29 @@ static void call_too(atomic_int *faults) {
 
 TEST(each_task_of_each_caller_runs_once_on_a_worker_of_its_own) {
     beside_other_callers(call_too);
+}
+
+TEST(a_worker_runs_its_own_share_in_order_and_then_all_that_is_left) {
+    dyn_dealer dealer;
+    dyn_deal(&dealer, 8, 3);
+    int emptied[2] = {0};
+    assert_int_equal(dyn_next_task(&dealer, 0, &emptied[0]), 0);
+    const int64_t expected[] = {2, 3, 4, 5, 6, 7, 1, -1};
+    for (int i = 0; i < 8; i++)
+        assert_int_equal(dyn_next_task(&dealer, 1, &emptied[1]), expected[i]);
+    assert_int_equal(dyn_next_task(&dealer, 0, &emptied[0]), -1);
+}
+
+TEST(any_one_worker_can_run_every_task) {
+    for (int workers = 1; workers <= 3 * DYN_MOST_SHARES; workers++) {
+        dyn_dealer dealer;
+        dyn_deal(&dealer, TASKS, workers);
+        int emptied = 0;
+        int64_t sum = 0; /* of a bit for each task */
+        for (int64_t task; (task = dyn_next_task(&dealer, workers - 1, &emptied)) >= 0;)
+            sum += INT64_C(1) << task;
+        assert_int_equal(sum, (1 << TASKS) - 1);
+    }
 }
 
 /* With OpenMP a child stays on one thread, which test_resources.c checks. */
