@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "src"
+OBJECTS = Path("src/CMakeFiles/dynattn_objects.dir")  # within a build folder
 
 # Lowest first. A folder may use itself and the lines above, but not its neighbours.
 LAYERS = [
@@ -44,7 +45,7 @@ def faults_in_text() -> Iterator[str]:
 
 
 def faults_in_objects(build: Path) -> Iterator[str]:
-    objects = build / "src" / "CMakeFiles" / "dynattn_objects.dir"
+    objects = build / OBJECTS
     owners: dict[str, str] = {}
     needs: dict[str, list[str]] = {}
     for source in SOURCE.rglob("*.c"):

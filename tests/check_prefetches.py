@@ -8,12 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[1] / "src"
+from check_layers import OBJECTS, SOURCE
+
 ASKS = re.compile(r"\b(dyn_prefetch|dyn_prefetch_row|__builtin_prefetch)\(")
 
 
 def faults(build: Path) -> list[str]:
-    objects = build / "src" / "CMakeFiles" / "dynattn_objects.dir"
+    objects = build / OBJECTS
     asking = [x.relative_to(SOURCE) for x in SOURCE.rglob("*.c") if ASKS.search(x.read_text())]
     found = []
     for name in asking:
