@@ -18,6 +18,7 @@ LAYERS = [
     ["head"],
     ["predict", "schedule", "execute"],
     ["select", "sink"],
+    ["decode"],
     ["run"],
     ["api"],
 ]

@@ -24,6 +24,8 @@ static const char *unsupported_modifier(const dynattn_problem *problem) {
         return "log_sum_exp";
     if (problem->page_table || problem->pages_per_item)
         return "page_table";
+    if (problem->packed_items)
+        return "packed_items";
     if (problem->softcap != 0)
         return "softcap";
     if (problem->window_before >= 0)

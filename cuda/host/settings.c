@@ -6,10 +6,12 @@
 #include "select/methods.h"
 
 static dynattn_status read_running(const dynattn_options *options, gpu_isa *isa) {
-    const char *unused = options->threads ? "threads"
-                         : options->cache ? "cache"
-                         : options->hooks ? "hooks"
-                                          : NULL;
+    const char *unused = options->threads           ? "threads"
+                         : options->cache           ? "cache"
+                         : options->sequences       ? "sequences"
+                         : options->reports_changes ? "reports_changes"
+                         : options->hooks           ? "hooks"
+                                                    : NULL;
     if (unused)
         return DYN_UNSUPPORTED("%s is not supported on CUDA", unused);
     if (!options->isa)

@@ -39,6 +39,9 @@ extern "C" {
 #define DYNATTN_MAX_TILE_ROWS 256
 #define DYNATTN_MAX_LEVELS 8
 
+/* A batch item with at most this many rows is a decoding step. */
+#define DYNATTN_MAX_STEP_ROWS 16
+
 typedef enum dynattn_status {
     DYNATTN_OK = 0,
     DYNATTN_INVALID = 1,     /* an argument is wrong */
@@ -135,6 +138,13 @@ typedef struct dynattn_problem {
      * read. */
     const int32_t *page_table;
     int64_t pages_per_item;
+
+    /* Optional, for dynattn_attention() alone: B, when the queries of all B items are packed end to
+     * end. q, the output and log_sum_exp then have a batch of 1, and `extents` gives each item's
+     * rows in them. Those ranges must ascend without overlapping; rows between them are padding. k
+     * and v have a batch of B, or are pools of pages, or have a batch of 1 in which `extents` gives
+     * each item's keys. */
+    int64_t packed_items;
 } dynattn_problem;
 
 static inline dynattn_problem dynattn_default_problem(void) {
@@ -148,6 +158,7 @@ static inline dynattn_problem dynattn_default_problem(void) {
 
 /* ---- Choosing a method ---- */
 
+typedef struct dynattn_sequence dynattn_sequence;
 typedef struct dynattn_cache dynattn_cache;
 
 /* A caller's own threads and memory. Each hook is optional; `allocate` and `release` come as a
@@ -202,6 +213,12 @@ typedef struct dynattn_options {
      * head_factors multiplies it. Setting `threshold` instead, or head_factors alone, drops keys
      * outright. */
     double tolerance;
+
+    /* running */
+    dynattn_sequence *const *sequences; /* instead of `cache`, [B]; any entry may be NULL */
+    /* The caller promises to report every key or value that it overwrites, by a crop or an
+     * invalidation. A decoding step then skips its check, and so need not read most keys. */
+    int32_t reports_changes;
 } dynattn_options;
 
 static inline dynattn_options dynattn_default_options(void) {
@@ -354,7 +371,34 @@ DYNATTN_API dynattn_status dynattn_execute(const dynattn_problem *problem,
                                            const dynattn_pattern *pattern,
                                            const dynattn_tensor *output, dynattn_stats *stats);
 
-/* ---- Decoding and chunked prefill ---- */
+/* ---- Decoding ---- */
+
+/* A sequence holds a summary of one sequence's keys and values in one layer, by which a decoding
+ * step of "tile" reads few of them. The caller still owns k and v, and passes them whole. A step
+ * adds new keys to the summary as it needs them; a longer item, and "dense", leave it as it is. A
+ * step with no sequence is exact.
+ *
+ * Keys count from the start of the item's extent, wherever they lie in memory, so a sequence may
+ * take any place in any batch. A mask may show other keys on each call. Unless
+ * options.reports_changes is set, every step reads all the keys and notices any that was
+ * overwritten, together with its value.
+ *
+ * One sequence serves one item of one call at a time; a second at once is DYNATTN_INVALID. `hooks`
+ * may be NULL. */
+DYNATTN_API dynattn_status dynattn_sequence_create(const dynattn_hooks *hooks,
+                                                   dynattn_sequence **sequence);
+DYNATTN_API void dynattn_sequence_destroy(dynattn_sequence *sequence);
+
+/* Makes a sequence that starts with the same keys. The two share the summary of those, with no
+ * copy, and are independent from then on, even on different threads. */
+DYNATTN_API dynattn_status dynattn_sequence_fork(dynattn_sequence *source, dynattn_sequence **fork);
+
+/* Forgets the keys from index `length` on. Crop to 0 for a new prompt or another shape. */
+DYNATTN_API dynattn_status dynattn_sequence_crop(dynattn_sequence *sequence, int64_t length);
+
+/* Reports that the keys or values in [begin, end) have been overwritten. */
+DYNATTN_API dynattn_status dynattn_sequence_invalidate(dynattn_sequence *sequence, int64_t begin,
+                                                       int64_t end);
 
 /* A cache keeps one layer's low-bit keys between calls of "tile", so that a call packs only the
  * keys that are new, and a decoding step reads few of the others. The caller still owns k and v,

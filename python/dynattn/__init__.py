@@ -2,7 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ._binding import Blocks, Cache, Pattern, Stats, attention, execute, predict, schedule, select
+from ._binding import (
+    Blocks,
+    Cache,
+    Pattern,
+    Sequence,
+    Stats,
+    attention,
+    execute,
+    predict,
+    schedule,
+    select,
+)
 from ._binding.libraries import core as _core
 
 if TYPE_CHECKING:
@@ -13,6 +24,7 @@ __all__ = [
     "Blocks",
     "Cache",
     "Pattern",
+    "Sequence",
     "Stats",
     "attention",
     "compare",

@@ -11,8 +11,8 @@ else()
   set(suffix .abi3.so)
 endif()
 add_library(dynattn_python MODULE
-  arrays.c cache.c call.c cuda.c keywords.c library.c module.c pattern.c sim.c stages.c stats.c
-  values.c)
+  arrays.c cache.c call.c cuda.c keywords.c library.c module.c pattern.c sequence.c sim.c stages.c
+  stats.c values.c)
 target_compile_definitions(dynattn_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(dynattn_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(dynattn_python PRIVATE ${binds_to} ${CMAKE_DL_LIBS})

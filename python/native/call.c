@@ -51,9 +51,9 @@ static int64_t larger(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-/* Views a query, a key and perhaps a value, and broadcasts their batches and heads. Pools of pages
- * have no batch. */
-static bool read_operands(call *c, PyObject *operands, bool paged) {
+/* Views a query, a key and perhaps a value, and broadcasts their batches and heads. Pools of pages,
+ * and the keys of packed queries, keep their `own_batch`. */
+static bool read_operands(call *c, PyObject *operands, bool own_batch) {
     static const char *const names[] = {"query", "key", "value"};
     dynattn_tensor *views[] = {&c->problem.q, &c->problem.k, &c->problem.v};
     int count = PyTuple_Size(operands) > 2 ? 3 : 2;
@@ -66,11 +66,11 @@ static bool read_operands(call *c, PyObject *operands, bool paged) {
             return FAIL(PyExc_ValueError,
                         "%s needs at least two dimensions, [..., length, head size]", names[i]);
         c->dimensions = (int)larger(c->dimensions, dimensions);
-        batch = batch == 1 && (i == 0 || !paged) ? views[i]->shape[0] : batch;
+        batch = batch == 1 && (i == 0 || !own_batch) ? views[i]->shape[0] : batch;
     }
     int64_t key_heads = larger(c->problem.k.shape[1], c->problem.v.shape[1]);
     for (int i = 0; i < count; i++) {
-        if (!paged && !fit_batch(views[i], batch, PyTuple_GetItem(operands, i), names[i]))
+        if (!own_batch && !fit_batch(views[i], batch, PyTuple_GetItem(operands, i), names[i]))
             return false;
         stretch(views[i], 1, i == 0 ? larger(key_heads, 1) : key_heads);
     }
@@ -86,12 +86,26 @@ static bool check_grouping(const call *c) {
                 heads, key_heads);
 }
 
+/* Packed queries have as many items as extents. */
+static bool count_packed_items(call *c, PyObject *keywords) {
+    PyObject *packed = PyDict_GetItemString(keywords, "packed");
+    int truth = packed ? PyObject_IsTrue(packed) : 0;
+    if (truth <= 0)
+        return truth == 0;
+    PyObject *extents = PyDict_GetItemString(keywords, "extents");
+    c->problem.packed_items = extents ? PyObject_Length(extents) : 0;
+    PyErr_Clear();
+    return c->problem.packed_items > 0 ||
+           FAIL(PyExc_ValueError, "packed=True needs extents, which give each item's rows");
+}
+
 bool read_call(call *c, PyObject *operands, PyObject *keywords, PyObject *device, int threads) {
     if (!begin_call(c, device))
         return false;
     c->options.threads = threads;
     PyObject *table = PyDict_GetItemString(keywords, "page_table");
-    return read_operands(c, operands, table && table != Py_None) &&
+    return count_packed_items(c, keywords) &&
+           read_operands(c, operands, c->problem.packed_items || (table && table != Py_None)) &&
            read_keywords(c, keywords, false) && check_grouping(c);
 }
 

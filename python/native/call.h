@@ -8,6 +8,7 @@ typedef struct call {
     dynattn_problem problem;
     dynattn_options options;
     int32_t grouped;  /* enable_gqa */
+    int32_t packed;   /* the keyword, which read_call() looks at before the operands */
     int dimensions;   /* the most that an operand has */
     PyObject *device; /* as for view_array() */
     PyObject *alive;  /* a list of all that the fields above point into */

@@ -2,6 +2,7 @@
  * is here already, add its line to `keywords`; the PyTorch operator's schema follows. */
 #include "cache.h"
 #include "call.h"
+#include "sequence.h"
 
 typedef bool reader(call *c, PyObject *value, const char *name, void *field);
 
@@ -121,6 +122,19 @@ static bool set_per_head(call *c, PyObject *value, const char *name, void *field
     return set_list(c, value, name, set_float, c->problem.q.shape[1], sizeof(float), field);
 }
 
+static int64_t count_items(const call *c) {
+    return c->problem.packed_items ? c->problem.packed_items : c->problem.q.shape[0];
+}
+
+static bool set_sequence(call *c, PyObject *value, const char *Py_UNUSED(name), void *field) {
+    return borrow_sequence(value, c->alive, field);
+}
+
+static bool set_sequences(call *c, PyObject *value, const char *name, void *field) {
+    return set_list(c, value, name, set_sequence, count_items(c), sizeof(dynattn_sequence *),
+                    field);
+}
+
 static bool set_extent(call *c, PyObject *value, const char *Py_UNUSED(name), void *field) {
     int64_t ends[4] = {0};
     bool read = read_each(c, value, "an item of extents", set_index, 4, sizeof *ends, ends);
@@ -129,8 +143,7 @@ static bool set_extent(call *c, PyObject *value, const char *Py_UNUSED(name), vo
 }
 
 static bool set_extents(call *c, PyObject *value, const char *name, void *field) {
-    return set_list(c, value, name, set_extent, c->problem.q.shape[0], sizeof(dynattn_extent),
-                    field);
+    return set_list(c, value, name, set_extent, count_items(c), sizeof(dynattn_extent), field);
 }
 
 static bool set_page(call *Py_UNUSED(c), PyObject *value, const char *name, void *field) {
@@ -146,7 +159,7 @@ static bool set_page_table(call *c, PyObject *value, const char *name, void *fie
     PyObject *items = read_items(value, name);
     if (!append_new(c->alive, items))
         return false;
-    int64_t batch = c->problem.q.shape[0];
+    int64_t batch = count_items(c);
     Py_ssize_t width = PyTuple_Size(items) > 0 ? PyObject_Length(PyTuple_GetItem(items, 0)) : 1;
     if (width < 1 || width > DYNATTN_MAX_LENGTH || PyTuple_Size(items) != batch) {
         PyErr_Clear();
@@ -219,6 +232,7 @@ static const keyword keywords[] = {
     {PROBLEM("sinks", problem.sinks), "per head", set_per_head},
     {PROBLEM("extents", problem.extents), "array", set_extents},
     {PROBLEM("page_table", problem.page_table), "object", set_page_table},
+    {PROBLEM("packed", packed), "object", set_flag},
     {PROBLEM("learned_q", options.learned_q), "array", set_view_pointer},
     {PROBLEM("learned_k", options.learned_k), "array", set_view_pointer},
     {OPTION(method), "str", set_name},
@@ -241,6 +255,8 @@ static const keyword keywords[] = {
     {OPTION(threads), "int", set_count},
     {OPTION(isa), "str", set_name},
     {OPTION(cache), "object", set_cache},
+    {PROBLEM("sequences", options.sequences), "object", set_sequences},
+    {PROBLEM("reports_changes", options.reports_changes), "object", set_flag},
 };
 
 static PyObject *places; /* in `keywords`, by name */

@@ -46,6 +46,11 @@ PyObject *list_names(const char *(*name_at)(int32_t index));
     X(dynattn_schedule)                                                                            \
     X(dynattn_blocks_release)                                                                      \
     X(dynattn_execute)                                                                             \
+    X(dynattn_sequence_create)                                                                     \
+    X(dynattn_sequence_destroy)                                                                    \
+    X(dynattn_sequence_fork)                                                                       \
+    X(dynattn_sequence_crop)                                                                       \
+    X(dynattn_sequence_invalidate)                                                                 \
     X(dynattn_cache_create)                                                                        \
     X(dynattn_cache_destroy)                                                                       \
     X(dynattn_cache_crop)                                                                          \

@@ -4,6 +4,7 @@
 #include "../../benchmarks/peak.h"
 #include "cache.h"
 #include "call.h"
+#include "sequence.h"
 #include "stats.h"
 
 static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
@@ -25,7 +26,8 @@ static PyObject *open_core(PyObject *Py_UNUSED(module), PyObject *path) {
                                       {"methods", methods, METH_NOARGS, NULL},
                                       {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
                                       {0}};
-    PyMethodDef *tables[] = {functions, call_functions, stage_functions, cache_functions, NULL};
+    PyMethodDef *tables[] = {functions,       call_functions,     stage_functions,
+                             cache_functions, sequence_functions, NULL};
     return open_library(path, symbols, tables);
 }
 

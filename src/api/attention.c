@@ -6,6 +6,7 @@
 #include "sink/backward.h"
 #include "sink/record.h"
 #include "tensor/check.h"
+#include "tensor/packed.h"
 
 const char *dynattn_version(void) {
     return DYNATTN_VERSION;
@@ -13,9 +14,19 @@ const char *dynattn_version(void) {
 
 static dynattn_status open_job(dyn_job *job, const dynattn_problem *problem, bool reads_values) {
     DYN_TRY(dyn_read_problem(problem, &job->problem));
+    DYN_TRY(dyn_unpack_queries(&job->problem));
     DYN_TRY(dyn_open_pages(&job->problem, reads_values, &job->pools));
     DYN_TRY(dyn_check_problem(&job->problem, reads_values));
     return dyn_check_page_table(&job->problem, &job->pools);
+}
+
+/* For every entry but dynattn_attention(). */
+static dynattn_status open_padded_job(dyn_job *job, const dynattn_problem *problem,
+                                      bool reads_values) {
+    DYN_TRY(open_job(job, problem, reads_values));
+    if (job->problem.packed_items)
+        return DYN_UNSUPPORTED("only dynattn_attention takes packed queries");
+    return DYNATTN_OK;
 }
 
 static dynattn_status refuse_log_sum_exp(const dyn_job *job, const char *function) {
@@ -60,7 +71,7 @@ dynattn_status dynattn_execute(const dynattn_problem *problem, const dynattn_opt
     dynattn_pattern copy;
     dyn_call call = {.settings = {.argument = &copy}, .selector = &dyn_pattern_selector};
     DYN_TRY(dyn_read_pattern(pattern, &copy));
-    DYN_TRY(open_job(&call.job, problem, true));
+    DYN_TRY(open_padded_job(&call.job, problem, true));
     DYN_TRY(dyn_read_options(options, "when a pattern is given", &call));
     const int64_t *shape = problem->q.shape;
     if (copy.batch != shape[0] || copy.heads != shape[1] || copy.rows != shape[2] ||
@@ -80,7 +91,7 @@ static dynattn_status require_predictor(const dyn_call *call) {
 dynattn_status dynattn_predict(const dynattn_problem *problem, const dynattn_options *options,
                                const dynattn_tensor *estimates) {
     dyn_call call = {.sink = &dyn_attend_sink}; /* which no tile reaches */
-    DYN_TRY(open_job(&call.job, problem, false));
+    DYN_TRY(open_padded_job(&call.job, problem, false));
     DYN_TRY(dyn_read_options(options, NULL, &call));
     DYN_TRY(require_predictor(&call));
     DYN_TRY(refuse_log_sum_exp(&call.job, "dynattn_predict"));
@@ -98,7 +109,7 @@ dynattn_status dynattn_select(const dynattn_problem *problem, const dynattn_opti
                               dynattn_stats *stats) {
     dyn_recorder recorder;
     dyn_call call = {.sink = &dyn_record_sink, .target = &recorder};
-    DYN_TRY(open_job(&call.job, problem, false));
+    DYN_TRY(open_padded_job(&call.job, problem, false));
     DYN_TRY(dyn_read_options(options, NULL, &call));
     DYN_TRY(refuse_log_sum_exp(&call.job, "dynattn_select"));
     DYN_TRY(dyn_read_pattern(pattern, &recorder.pattern));
@@ -135,7 +146,7 @@ dynattn_status dynattn_backward(const dynattn_problem *problem, const dynattn_op
                                 const dynattn_gradients *gradients) {
     dyn_backward backward = {0};
     dyn_call call = {.sink = &dyn_backward_sink, .target = &backward};
-    DYN_TRY(open_job(&call.job, problem, true));
+    DYN_TRY(open_padded_job(&call.job, problem, true));
     DYN_TRY(refuse_log_sum_exp(&call.job, "dynattn_backward"));
     if (call.job.problem.page_table)
         return DYN_UNSUPPORTED("a call with a page_table has no backward pass");

@@ -45,6 +45,8 @@ static const char *find_unread(const dynattn_options *o, unsigned reads) {
         {"level_count", o->level_count != 0, DYN_READS_LEVELS},
         {"head_factors", o->head_factors != NULL, DYN_READS_FACTORS},
         {"cache", o->cache != NULL, DYN_READS_CACHE},
+        {"sequences", o->sequences != NULL, DYN_READS_CACHE},
+        {"reports_changes", o->reports_changes != 0, DYN_READS_CACHE},
         {"never_dense", o->never_dense != 0, DYN_FALLS_BACK},
     };
     for (size_t i = 0; i < sizeof options / sizeof *options; i++)
@@ -79,6 +81,8 @@ static dynattn_status read_predictor(const dynattn_options *o, dyn_prediction *s
     const dyn_predictor *predictor = s->predictor;
     if (o->cache && !(predictor->takes & DYN_TAKES_CACHE))
         return DYN_INVALID("cache needs predictor \"centered\"");
+    if (o->sequences && !(predictor->takes & DYN_TAKES_CACHE))
+        return DYN_INVALID("sequences needs predictor \"centered\"");
     if (o->query_pruning && !(predictor->takes & DYN_TAKES_PRUNING))
         return DYN_INVALID("query_pruning does not apply to predictor \"%s\"", predictor->name);
     if (o->bits && !(predictor->takes & DYN_TAKES_BITS) && !(predictor->exact && o->bits == 32))
@@ -233,6 +237,8 @@ dynattn_status dyn_read_options(const dynattn_options *given, const char *only_r
         return DYN_INVALID("%s does not apply %s", o.method ? "method" : find_unread(&o, 0),
                            only_running);
     }
+    if (o.cache && o.sequences)
+        return DYN_INVALID("only one of cache and sequences may be set");
     if (o.threads < 0)
         return DYN_INVALID("threads is negative");
     DYN_TRY(dyn_read_hooks(o.hooks, &call->job.hooks));

@@ -102,8 +102,25 @@ static void fill_head(void *argument, int worker, int64_t task) {
     }
 }
 
+/* The rows before, between and after the items of a packed batch. */
+static void fill_gaps(const dyn_job *job, const dynattn_tensor *tensor, float value) {
+    const dynattn_extent *extents = job->problem.extents;
+    int64_t items = job->problem.packed_items;
+    for (int64_t item = 0; item <= items; item++) {
+        int64_t end = item < items ? extents[item].query_begin : tensor->shape[2];
+        for (int64_t row = item ? extents[item - 1].query_end : 0; row < end; row++) {
+            for (int64_t head = 0; head < tensor->shape[1]; head++) {
+                dyn_matrix m = dyn_matrix_of(&job->kernels, tensor, 0, head, 0, 0);
+                dyn_fill_row(&m, row, (dyn_range){0, tensor->shape[3]}, value);
+            }
+        }
+    }
+}
+
 void dyn_fill_padding(const dyn_job *job, const dynattn_tensor *tensor, bool by_key, float value) {
-    if (job->problem.extents && tensor->data)
+    if (job->problem.packed_items && tensor->data)
+        fill_gaps(job, tensor, value);
+    else if (job->problem.extents && tensor->data)
         dyn_run_tasks(&job->hooks, tensor->shape[2] > 1 ? job->workers : 1,
                       tensor->shape[0] * tensor->shape[1], fill_head,
                       &(padding){job, tensor, by_key, value});

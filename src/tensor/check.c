@@ -113,6 +113,9 @@ static dynattn_status check_extents(const dynattn_problem *p) {
         if (e.query_begin < 0 || e.query_begin > e.query_end || e.query_end > p->q.shape[2] ||
             e.key_begin < 0 || e.key_begin > e.key_end || e.key_end > p->k.shape[2])
             return DYN_INVALID("extents[%" PRId64 "] is reversed or lies outside q or k", item);
+        if (p->packed_items && item > 0 && e.query_begin < p->extents[item - 1].query_end)
+            return DYN_INVALID("extents[%" PRId64 "] must start after the packed rows before it",
+                               item);
     }
     return DYNATTN_OK;
 }
@@ -165,7 +168,9 @@ dynattn_status dyn_check_like(const dynattn_tensor *model, const dynattn_tensor 
 
 dynattn_status dyn_check_output(const dynattn_problem *problem, const dynattn_tensor *tensor,
                                 int64_t columns, const char *name) {
-    DYN_TRY(dyn_check_like(&problem->q, tensor, columns, name));
+    dynattn_tensor rows = problem->q;
+    rows.shape[0] = problem->packed_items ? 1 : rows.shape[0];
+    DYN_TRY(dyn_check_like(&rows, tensor, columns, name));
     return dyn_check_writable(problem, tensor, name);
 }
 

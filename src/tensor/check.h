@@ -20,6 +20,7 @@ dynattn_status dyn_check_like(const dynattn_tensor *model, const dynattn_tensor 
 dynattn_status dyn_check_writable(const dynattn_problem *problem, const dynattn_tensor *tensor,
                                   const char *name);
 
-/* Both of the above, for a tensor of shape [B, H, Lq, columns]. */
+/* Both of the above, for a tensor of shape [B, H, Lq, columns], or of a batch of 1 if the
+ * queries are packed. */
 dynattn_status dyn_check_output(const dynattn_problem *problem, const dynattn_tensor *tensor,
                                 int64_t columns, const char *name);

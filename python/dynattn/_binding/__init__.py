@@ -1,6 +1,6 @@
 """The Python side of the binding. It imports nothing else of the package, and torch only on use."""
 
-from .cache import Cache
+from .cache import Cache, Sequence
 from .call import check_option_types
 from .fused import attention
 from .native import whole_number
@@ -12,6 +12,7 @@ __all__ = [
     "Blocks",
     "Cache",
     "Pattern",
+    "Sequence",
     "Stats",
     "attention",
     "check_option_types",

@@ -28,6 +28,8 @@ def fold_call(
         return (), operands, keywords
     if keywords.get("page_table") is not None:
         raise ValueError("query, key and value have at most four dimensions with a page_table")
+    if keywords.get("packed"):
+        raise ValueError("query, key and value have at most four dimensions with packed=True")
     shapes = sorted({tuple(getattr(array, "shape", ())[:-3]) for array in operands})
     try:
         outer = np.broadcast_shapes(*shapes)

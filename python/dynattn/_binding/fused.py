@@ -31,6 +31,9 @@ def attention(
     in float32, by which results over different keys can be merged. With `page_table`, integers of
     shape `[batch, pages for each item]`, key and value are pools, `[pages, heads, page size, head
     size]`; entries outside an item's `extents` may be -1. Neither has gradients or runs on CUDA.
+
+    With `packed=True`, the queries of all items lie end to end in a batch of one, and `extents`
+    gives each item's rows and keys. For decoding, pass `sequences` or a `cache`.
     """
     if dropout_p != 0:
         raise NotImplementedError("dropout_p must be 0: dynattn has no attention dropout")

@@ -10,7 +10,7 @@ from .torch_op import TENSOR_KEYWORDS, attention_op, run_directly, run_recorded,
 
 
 def _compiled(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    for name in ("stats", "cache", "return_lse", "page_table"):
+    for name in ("stats", "cache", "sequences", "packed", "return_lse", "page_table"):
         if keywords.pop(name, None) is not None:
             raise NotImplementedError(f"{name} cannot be used inside torch.compile")
     keywords.pop("rows_first", None)
@@ -20,7 +20,7 @@ def _compiled(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
 def _differentiable(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if operands[0].is_cuda:
         raise NotImplementedError("gradients are not supported on CUDA; use torch.no_grad()")
-    for name in ("return_lse", "page_table"):
+    for name in ("return_lse", "page_table", "packed", "sequences"):
         if keywords.get(name) is not None:
             raise NotImplementedError(f"a call with {name} has no gradients; use torch.no_grad()")
     stats = keywords.pop("stats", None)
