@@ -8,12 +8,7 @@ if(MSVC OR CMAKE_C_SIMULATE_ID STREQUAL MSVC)
     "that they build: see docs/install.md.")
 endif()
 
-# On Linux PyTorch shares its OpenMP threads. Elsewhere it brings a runtime that clashes with others.
-if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT DEFINED DYNATTN_OPENMP)
-  find_package(OpenMP QUIET COMPONENTS C)
-  set(shares_openmp ${OpenMP_C_FOUND})
-endif()
-option(DYNATTN_OPENMP "Use OpenMP's threads, not the library's own" ${shares_openmp})
+option(DYNATTN_OPENMP "On Linux, use the threads of an OpenMP runtime that the program has loaded" ON)
 option(DYNATTN_SIM "Build the accelerator simulator" ON)
 option(DYNATTN_CUDA "Build the CUDA back end" OFF)
 option(DYNATTN_PYTHON "Build the Python binding; needs Python's headers" OFF)

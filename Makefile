@@ -19,8 +19,6 @@ runnable = $(foreach name,$(1),$(if $(call missing,$(name)),,$(name)))
 # $(call links,FLAGS) is empty unless the compiler makes a program with them.
 links = $(shell echo 'int main(void) { return 0; }' | $(CC) -x c - $(1) -o /dev/null 2>/dev/null && echo yes)
 
-# As in CMakeLists.txt, OpenMP is for Linux. Elsewhere the library has threads of its own.
-OPENMP = $(if $(and $(filter Linux,$(shell uname)),$(call links,-fopenmp -include omp.h)),ON,OFF)
 # Clang's sanitizer runtime is a package of its own. Without it, UBSan traps, and ASan uses the
 # runtime that comes with GCC's libraries.
 OWN_RUNTIME := -fsanitize=address,undefined
@@ -30,7 +28,7 @@ SANITIZERS = $(or $(if $(call links,$(OWN_RUNTIME)),$(OWN_RUNTIME)),$\
 	$(if $(call links,$(GCC_RUNTIME)),$(GCC_RUNTIME)),$(NO_RUNTIME))
 
 # $(call build,FOLDER,FLAGS) configures and builds build/FOLDER.
-build = cmake -S . -B build/$(1) -G Ninja -DDYNATTN_WERROR=$(WERROR) -DDYNATTN_OPENMP=$(OPENMP) \
+build = cmake -S . -B build/$(1) -G Ninja -DDYNATTN_WERROR=$(WERROR) \
 	$(2) >/dev/null && MAKEFLAGS= cmake --build build/$(1)
 CTEST := ctest --output-on-failure --no-tests=error -j2 --test-dir
 
@@ -66,8 +64,7 @@ lint: $(LINT_TARGETS)
 
 setup: .venv/dependencies
 	uv pip install -q --python $(PYTHON) --no-deps --no-build-isolation --reinstall \
-		-Cbuild-dir=build/wheel -Ccmake.define.DYNATTN_OPENMP=$(OPENMP) \
-		-Ccmake.define.DYNATTN_WERROR=$(WERROR) -e .
+		-Cbuild-dir=build/wheel -Ccmake.define.DYNATTN_WERROR=$(WERROR) -e .
 
 c-build: .venv/tools
 	$(call build,release,-DDYNATTN_TESTS=ON -DDYNATTN_PYTHON=ON)
@@ -95,7 +92,7 @@ time-kernels: .venv/tools
 BASE = HEAD
 CASES = 300
 compare: .venv/tools
-	OPENMP=$(OPENMP) tests/c/compare.sh $(BASE) $(CASES)
+	tests/c/compare.sh $(BASE) $(CASES)
 
 SECONDS = 600
 FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all

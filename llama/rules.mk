@@ -16,7 +16,7 @@ LINT_TARGETS += lint-llama
 
 # $(call llama_backend,FOLDER,SOURCE,HOST_GGML) makes FOLDER/libggml-dynattn.so.
 llama_backend = cmake -S llama -B $(1) -G Ninja -DDYNATTN_WERROR=$(WERROR) \
-	-DDYNATTN_OPENMP=$(OPENMP) -DLLAMA_SOURCE=$(abspath $(2)) -DHOST_GGML=$(3) >/dev/null && \
+	-DLLAMA_SOURCE=$(abspath $(2)) -DHOST_GGML=$(3) >/dev/null && \
 	MAKEFLAGS= cmake --build $(1)
 # $(call llama_tests,TOOLS,SOURCE,FOLDER)
 llama_tests = pytest tests/llama --tools=$(1) --source=$(2) --backend=$(3)

@@ -10,21 +10,16 @@ target_compile_options(dynattn_objects PRIVATE -ffp-contract=off -fno-math-errno
 dynattn_configure_target(dynattn_objects)
 
 set(system_libraries m)
-if(DYNATTN_OPENMP)
-  find_package(OpenMP COMPONENTS C)
-  if(NOT OpenMP_C_FOUND)
-    message(FATAL_ERROR "OpenMP was not found. Install it, or pass -DDYNATTN_OPENMP=OFF.")
-  endif()
-  set_source_files_properties(core/openmp.c core/pool.c PROPERTIES COMPILE_DEFINITIONS DYN_OPENMP)
-  set_source_files_properties(core/openmp.c PROPERTIES
-    COMPILE_FLAGS "${OpenMP_C_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_C_INCLUDE_DIRS}")
-  list(APPEND system_libraries ${OpenMP_C_LIBRARIES})
-  set(thread_flags "${OpenMP_C_FLAGS}")
-elseif(NOT WIN32 AND NOT APPLE)
+if(NOT WIN32 AND NOT APPLE)
   # The pool's threads never end, so dlclose() must leave their code in place. macOS does so for any
   # library with thread-local variables.
   list(APPEND system_libraries -pthread -Wl,-z,nodelete)
   set(thread_flags "-pthread -Wl,-z,nodelete")
+endif()
+if(DYNATTN_OPENMP AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set_source_files_properties(core/openmp.c PROPERTIES COMPILE_DEFINITIONS DYN_OPENMP)
+  list(APPEND system_libraries dl)
+  string(APPEND thread_flags " -ldl")
 endif()
 
 add_library(dynattn SHARED $<TARGET_OBJECTS:dynattn_objects>)

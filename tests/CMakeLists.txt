@@ -58,12 +58,10 @@ endif()
 if(CMAKE_BUILD_TYPE STREQUAL Sanitized)
   set(cases 600)
   set(emulated_cases 80)
-  set(pooled_cases 30)
   set(first_seed 1500)
 else()
   set(cases 1500)
   set(emulated_cases 250)
-  set(pooled_cases 300)
   set(first_seed 0)
 endif()
 add_test(NAME differential COMMAND differential ${cases} any ${first_seed})
@@ -76,29 +74,18 @@ foreach(program IN LISTS programs)
   dynattn_add_test(${name} SOURCES ${program} LIBRARIES test_support dynattn Threads::Threads)
 endforeach()
 
-function(add_thread_tests name library has_pool)
-  dynattn_add_test(${name} SOURCES c/threads.c LIBRARIES ${library} Threads::Threads)
-  target_include_directories(test_${name} PRIVATE ${source_dir} ${PROJECT_SOURCE_DIR}/include)
-  # A child forked among running threads can hang in ASan.
-  if(has_pool AND NOT CMAKE_BUILD_TYPE STREQUAL Sanitized)
-    target_compile_definitions(test_${name} PRIVATE TEST_OWN_THREADS)
-  endif()
-endfunction()
+dynattn_add_test(threads SOURCES c/threads.c LIBRARIES dynattn_static Threads::Threads)
+target_include_directories(test_threads PRIVATE ${source_dir})
+# A child forked among running threads can hang in ASan.
+if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitized)
+  target_compile_definitions(test_threads PRIVATE TEST_FORKS)
+endif()
 
-if(DYNATTN_OPENMP)
-  add_thread_tests(threads dynattn_static OFF)
-  # The same objects again, with the pool in OpenMP's place.
-  add_library(dynattn_pooled STATIC ${source_dir}/core/pool.c
-    "$<FILTER:$<TARGET_OBJECTS:dynattn_objects>,EXCLUDE,core/(openmp|pool)[.]c>")
-  target_include_directories(dynattn_pooled PRIVATE ${source_dir})
-  target_link_libraries(dynattn_pooled PRIVATE Threads::Threads m)
-  dynattn_configure_target(dynattn_pooled)
-  add_thread_tests(pooled_threads dynattn_pooled ON)
-  dynattn_add_test(pooled_resources SOURCES c/test_resources.c LIBRARIES test_support dynattn_pooled)
-  add_differential(differential_pooled dynattn_pooled)
-  add_test(NAME pooled_differential COMMAND differential_pooled ${pooled_cases} any ${first_seed})
-else()
-  add_thread_tests(threads dynattn_static ON)
+# A host that has OpenMP threads of its own, as PyTorch does.
+find_package(OpenMP QUIET COMPONENTS C)
+if(DYNATTN_OPENMP AND OpenMP_C_FOUND AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  dynattn_add_test(openmp_host SOURCES c/openmp_host.c
+    LIBRARIES test_support dynattn OpenMP::OpenMP_C Threads::Threads)
 endif()
 
 # Programs that were compiled against the headers of release 0.1.0.
@@ -134,6 +121,9 @@ if(DYNATTN_EMULATION AND DYNATTN_X86)
     LIBRARIES test_support dynattn_emulated)
   dynattn_add_test(rounding SOURCES c/emulation/test_rounding.c
     LIBRARIES test_support dynattn_emulated)
+  dynattn_add_test(amx_state SOURCES c/emulation/test_amx_state.c
+    LIBRARIES test_support dynattn_emulated)
+  target_include_directories(test_amx_state PRIVATE ${source_dir})
   set_tests_properties(amx_refused PROPERTIES ENVIRONMENT REFUSE_AMX=1)
 endif()
 

@@ -38,6 +38,7 @@ extern "C" {
 #define DYNATTN_MAX_HEADS (1 << 24) /* batch x heads */
 #define DYNATTN_MAX_TILE_ROWS 256
 #define DYNATTN_MAX_LEVELS 8
+#define DYNATTN_MAX_THREADS 1024
 
 /* A batch item with at most this many rows is a decoding step. */
 #define DYNATTN_MAX_STEP_ROWS 16
@@ -203,7 +204,7 @@ typedef struct dynattn_options {
     int32_t never_dense;       /* stops "tile" from falling back to dense */
 
     /* running */
-    int32_t threads; /* at most this many, and at most the allowed cores unless hooks run them */
+    int32_t threads; /* at most this many; in a program that uses OpenMP, the size of its team */
     const char *isa; /* one of dynattn_isa_name() */
     dynattn_cache *cache;
     const dynattn_hooks *hooks;
@@ -418,6 +419,25 @@ DYNATTN_API dynattn_status dynattn_cache_crop(dynattn_cache *cache, int64_t leng
 /* Makes the batch `count` items, of which item i continues what was item sources[i]. */
 DYNATTN_API dynattn_status dynattn_cache_reorder(dynattn_cache *cache, const int64_t *sources,
                                                  int64_t count);
+
+/* ---- Running on threads that the host has already started ---- */
+
+/* Some engines send every one of their threads into each operator, with an index and a count. A
+ * team lets such threads share the work of dynattn's calls. `hooks` may be NULL. */
+typedef struct dynattn_team dynattn_team;
+DYNATTN_API dynattn_status dynattn_team_create(const dynattn_hooks *hooks, dynattn_team **team);
+DYNATTN_API void dynattn_team_destroy(dynattn_team *team);
+
+/* Each of `threads` threads calls this once, with its own `index`. Thread 0 runs lead(argument),
+ * while the others poll for the loops that it starts with dynattn_team_for(). No thread returns
+ * before `lead` has. The team can be used again at once, with any number of threads. */
+DYNATTN_API dynattn_status dynattn_team_run(dynattn_team *team, int32_t index, int32_t threads,
+                                            void (*lead)(void *argument), void *argument);
+
+/* A parallel loop for `lead` to call. To run dynattn's calls on the team, set hooks.parallel_for
+ * to this, hooks.user to the team, and options.threads to its size. Loops must not be nested. */
+DYNATTN_API void dynattn_team_for(void *team, int32_t count,
+                                  void (*work)(void *argument, int32_t index), void *argument);
 
 #ifdef __cplusplus
 }

@@ -3,11 +3,17 @@
 #include "core/dealer.h"
 #include "core/threads.h"
 
-enum { MAX_WORKERS = 1024 };
+/* The size of the OpenMP team for the call that this thread is making, or 0 for the pool. A stage
+ * with few tasks has fewer workers than this. */
+static _Thread_local int openmp_team;
 
 int dyn_worker_limit(const dynattn_hooks *hooks, int requested) {
-    bool as_asked = requested == 1 || (requested && hooks->parallel_for);
-    return (int)dyn_clamp(as_asked ? requested : dyn_thread_limit(requested), 1, MAX_WORKERS);
+    requested = (int)dyn_min(requested, DYNATTN_MAX_THREADS);
+    if (requested == 1 || (requested && hooks->parallel_for))
+        return requested;
+    openmp_team = dyn_openmp_size(requested);
+    return (int)dyn_clamp(openmp_team ? openmp_team : dyn_pool_size(requested), 1,
+                          DYNATTN_MAX_THREADS);
 }
 
 typedef struct queue {
@@ -34,6 +40,8 @@ void dyn_run_shares(const dynattn_hooks *hooks, int workers, int shares, int64_t
         drain(&q, 0);
     else if (hooks->parallel_for)
         hooks->parallel_for(hooks->user, workers, drain, &q);
+    else if (openmp_team)
+        dyn_openmp_run(openmp_team, workers, drain, &q);
     else
-        dyn_share_work(workers, drain, &q);
+        dyn_pool_run(workers, drain, &q);
 }

@@ -7,7 +7,8 @@
 
 #include <stdbool.h>
 
-/* How many workers to use when `requested` were asked for (0: no preference). */
+/* How many workers to use when `requested` were asked for (0: no preference). A call asks this
+ * once, on its own thread, before it runs any task: it also chooses whose threads those are. */
 int dyn_worker_limit(const dynattn_hooks *hooks, int requested);
 
 /* Runs every task in [0, tasks) once. No two tasks with the same `worker`, which is below

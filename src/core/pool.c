@@ -1,9 +1,8 @@
-/* core/threads.h without OpenMP. Helper threads start on first need and last as long as the
+/* The library's own threads. Helper threads start on first need and last as long as the
  * process. A caller posts its job and sets to work at once, and idle helpers take the job's free
  * seats. So callers share the helpers, and none ever waits for a helper to come. */
 #include "core/threads.h"
 
-#ifndef DYN_OPENMP
 #include "core/base.h"
 #include "core/system.h"
 
@@ -15,7 +14,7 @@
 #define POLLING_SECONDS 1e-4
 
 typedef struct job {
-    void (*work)(void *argument, int32_t index);
+    dyn_work *work;
     void *argument;
     int seats;          /* still free; each is also the index that its taker gets */
     atomic_int helping; /* helpers at work on it */
@@ -37,28 +36,20 @@ static void forget_helpers(void) {
 
 __attribute__((constructor)) static void prepare(void) {
     dyn_on_fork(forget_helpers);
-    const char *setting = getenv("OMP_NUM_THREADS"); /* so that it rules every build */
+    const char *setting = getenv("OMP_NUM_THREADS"); /* as an OpenMP runtime would */
     default_threads = setting ? (int)dyn_clamp(strtoll(setting, NULL, 10), 0, INT32_MAX) : 0;
 }
 
-int dyn_thread_limit(int requested) {
+int dyn_pool_size(int requested) {
     int wanted = requested ? requested : default_threads;
     return (int)dyn_min(wanted ? wanted : dyn_preferred_cores(), dyn_allowed_cores());
-}
-
-static void rest_briefly(void) {
-#if defined(__x86_64__)
-    __asm__ volatile("pause");
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
 }
 
 /* Returns, with the lock taken, once `count` is above zero or, if not `positive`, zero. */
 static void lock_when(atomic_int *count, bool positive, dyn_event event) {
     double deadline = dyn_now() + POLLING_SECONDS;
     while ((*count > 0) != positive && dyn_now() < deadline)
-        rest_briefly();
+        dyn_pause();
     dyn_lock();
     while ((*count > 0) != positive)
         dyn_wait_for(event);
@@ -108,7 +99,7 @@ static void withdraw(const job *own) {
     dyn_unlock();
 }
 
-void dyn_share_work(int count, void (*work)(void *argument, int32_t index), void *argument) {
+void dyn_pool_run(int count, dyn_work *work, void *argument) {
     job own = {work, argument, count - 1, 0, NULL};
     post(&own);
     work(argument, 0);
@@ -116,4 +107,3 @@ void dyn_share_work(int count, void (*work)(void *argument, int32_t index), void
     lock_when(&own.helping, false, DYN_JOB_ENDED);
     dyn_unlock();
 }
-#endif

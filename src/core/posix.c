@@ -51,6 +51,10 @@ bool dyn_start_thread(dyn_thread_body *body) {
     return true;
 }
 
+void dyn_yield(void) {
+    sched_yield();
+}
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t events[DYN_EVENTS] = {PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
 

@@ -16,6 +16,16 @@ typedef struct dyn_thread_body {
 } dyn_thread_body;
 bool dyn_start_thread(dyn_thread_body *body);
 
+/* For a thread that polls: a hint to the processor, and an offer of the core to other threads. */
+static inline void dyn_pause(void) {
+#if defined(__x86_64__)
+    __asm__ volatile("pause");
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+void dyn_yield(void);
+
 /* Has `notify` called in the child of every fork, where the lock below starts out free. */
 void dyn_on_fork(void (*notify)(void));
 

@@ -39,6 +39,10 @@ bool dyn_start_thread(dyn_thread_body *body) {
            _beginthread(run_body, 0, body) != (uintptr_t)-1;
 }
 
+void dyn_yield(void) {
+    SwitchToThread();
+}
+
 void dyn_on_fork(void (*notify)(void)) {
     (void)notify;
 }

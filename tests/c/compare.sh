@@ -6,8 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 revision=$(git rev-parse --verify "$1^{commit}")
 cases=$2
-openmp=${OPENMP:-ON}
-[ "$openmp" = ON ] && threads=-fopenmp || threads=-pthread
+threads="-pthread -ldl"
 old=build/compare/$revision
 new=build/compare/working
 targets=(dynattn)
@@ -15,7 +14,7 @@ targets=(dynattn)
 
 # build_digests SOURCES BUILD OUTPUT links today's digest.c with that tree's libraries.
 build_digests() {
-  cmake -S "$1" -B "$2" -G Ninja -DDYNATTN_TESTS=ON -DDYNATTN_OPENMP="$openmp" >/dev/null
+  cmake -S "$1" -B "$2" -G Ninja -DDYNATTN_TESTS=ON -DDYNATTN_OPENMP=OFF >/dev/null
   cmake --build "$2" --target "${targets[@]}" | { grep -v '^\[\|^ninja: no work' || true; }
   mkdir -p "$3"
   (cd "$3" && ${CC:-cc} -O2 -I"$OLDPWD/$1/include" -c "$OLDPWD"/tests/c/{digest,support/draw,support/fixtures}.c)
@@ -31,7 +30,7 @@ if [ ! -x "$old_digests/${targets[-1]}" ]; then
   git archive "$revision" | tar -x -C "$old/tree"
   build_digests "$old/tree" "$old/build" "$old_digests"
 fi
-build_digests . build/release "$new"
+build_digests . build/compare/build "$new"
 
 passed=0 failed=0
 for library in "${targets[@]}"; do

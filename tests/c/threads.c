@@ -1,4 +1,4 @@
-/* The library's threads, OpenMP's or its own, below the limit that the cores set. */
+/* The library's own threads, below the limit that the cores set. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 
 #include "core/dealer.h"
@@ -113,8 +113,7 @@ TEST(any_one_worker_can_run_every_task) {
     }
 }
 
-/* With OpenMP a child stays on one thread, which test_resources.c checks. */
-#if !defined(_WIN32) && defined(TEST_OWN_THREADS)
+#if !defined(_WIN32) && defined(TEST_FORKS)
 #include <sys/wait.h>
 #include <unistd.h>
 

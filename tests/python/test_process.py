@@ -82,3 +82,27 @@ def test_importing_the_adapter_alters_no_class():
         "before = members(); import dynattn.hf, dynattn.dsa; print(before == members())"
     )
     assert result.stdout == "True\n", result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("threads", [3, 8, 64])
+def test_calls_run_on_pytorchs_whole_team_and_create_no_thread(threads):
+    result = run(
+        "import os, dynattn, torch\n"
+        f"torch.set_num_threads({threads}); x = torch.randn(1, 2, 700, 16)\n"
+        "def team(): torch.ones(1 << 22).exp_(); return set(os.listdir('/proc/self/task'))\n"
+        "before = team()\n"
+        "for rows in (1, 9, 700): dynattn.attention(x[:, :, :rows], x, x)\n"
+        "print(team() == before)"
+    )
+    assert result.stdout == "True\n", result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_without_pytorch_no_openmp_runtime_is_needed():
+    result = run(
+        "import numpy, dynattn\n"
+        "x = numpy.ones((4, 400, 16), 'float32'); dynattn.attention(x, x, x)\n"
+        "print('libgomp' in open('/proc/self/maps').read())"
+    )
+    assert result.stdout == "False\n", result.stderr

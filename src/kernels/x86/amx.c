@@ -14,23 +14,34 @@ static inline void memory_barrier(void) {
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* Configured in every call, because other libraries on this thread use the tiles too. */
+typedef struct tile_configuration {
+    uint8_t palette; /* 0 if the tiles are not in use */
+    uint8_t start_row, reserved[14];
+    uint16_t bytes[16];
+    uint8_t rows[16];
+} tile_configuration;
+
+/* Other libraries on this thread use the tiles too. ggml configures them only once for each thread,
+ * and a tile instruction with no configuration is an invalid opcode, so leave() puts back what
+ * enter() found. The tiles' contents need no saving: the ABI lets any call overwrite them. */
+static _Thread_local tile_configuration found;
+
 static void enter(void) {
-    struct {
-        uint8_t palette, start_row, reserved[14];
-        uint16_t bytes[16];
-        uint8_t rows[16];
-    } configuration = {.palette = 1};
+    tile_configuration own = {.palette = 1};
     for (int tile = 0; tile < 8; tile++) {
-        configuration.bytes[tile] = TILE_BYTES;
-        configuration.rows[tile] = TILE_ROWS;
+        own.bytes[tile] = TILE_BYTES;
+        own.rows[tile] = TILE_ROWS;
     }
-    __asm__ volatile("" : : "r"(&configuration) : "memory");
-    _tile_loadconfig(&configuration);
+    _tile_storeconfig(&found);
+    __asm__ volatile("" : : "r"(&own), "r"(&found) : "memory");
+    _tile_loadconfig(&own);
 }
 
 static void leave(void) {
-    _tile_release();
+    if (found.palette)
+        _tile_loadconfig(&found);
+    else
+        _tile_release();
 }
 
 /* Two tiles of `left` at a time where it can, so that each load feeds two products. */

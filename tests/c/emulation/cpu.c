@@ -1,7 +1,11 @@
 /* A CPU that has every x86 set. AVX2 is not emulated: scalar code keeps its slots. */
 #include "kernels/kernels.h"
 
+#include "tiles.h"
+
 #include <stdlib.h>
+
+_Thread_local emulated_tiles tile_state;
 
 bool dyn_cpu_has(const uint32_t needs[DYN_CPU_WORDS]) {
     (void)needs;

@@ -4,6 +4,7 @@
 #define TEST_IMMINTRIN_H
 
 #include "kernels/floats.h"
+#include "tiles.h"
 
 #include <stdlib.h>
 
@@ -132,54 +133,14 @@ static inline uint16_t _mm512_cmp_ps_mask(__m512 a, __m512 b, int predicate) {
     return (uint16_t)mask;
 }
 
-/* Tiles. As on hardware, using one without a valid configuration faults. */
-static _Thread_local struct {
-    int configured;
-    uint32_t words[8][16][16];
-} tile_state;
-
-static inline uint32_t *tile_row(int tile, int row) {
-    if (!tile_state.configured)
-        abort();
-    return tile_state.words[tile][row];
-}
-
-/* Only the one shape is emulated: palette 1, with eight tiles of 16 rows by 64 bytes. */
-static inline void _tile_loadconfig(const void *configuration) {
-    uint8_t expected[64] = {1};
-    for (int tile = 0; tile < 8; tile++) {
-        expected[16 + 2 * tile] = 64;
-        expected[48 + tile] = 16;
-    }
-    tile_state.configured = memcmp(configuration, expected, sizeof expected) == 0;
-}
-
-static inline void _tile_release(void) {
-    tile_state.configured = 0;
-}
-
-static inline void _tile_zero(int tile) {
-    for (int row = 0; row < 16; row++)
-        memset(tile_row(tile, row), 0, 64);
-}
-
-static inline void _tile_loadd(int tile, const void *at, int64_t stride) {
-    for (int row = 0; row < 16; row++)
-        memcpy(tile_row(tile, row), (const char *)at + row * stride, 64);
-}
-
-static inline void _tile_stored(int tile, void *at, int64_t stride) {
-    for (int row = 0; row < 16; row++)
-        memcpy((char *)at + row * stride, tile_row(tile, row), 64);
-}
-
 static inline void multiply_tiles(int sum, int a, int b, int in_bf16) {
-    for (int m = 0; m < 16; m++) {
-        uint32_t *sums = tile_row(sum, m);
-        for (int k = 0; k < 16; k++) {
-            uint32_t left = tile_row(a, m)[k];
-            const uint32_t *right = tile_row(b, k);
-            for (int n = 0; n < 16; n++)
+    require_product_shapes(sum, a, b);
+    for (int m = 0; m < tile_rows(sum); m++) {
+        uint32_t *sums = tile_state.words[sum][m];
+        for (int k = 0; k < tile_rows(b); k++) {
+            uint32_t left = tile_state.words[a][m][k];
+            const uint32_t *right = tile_state.words[b][k];
+            for (int n = 0; n < tile_state.bytes[sum] / 4; n++)
                 sums[n] = in_bf16 ? dyn_bits_of_float(add_pair_products(
                                         dyn_float_from_bits(sums[n]), left, right[n]))
                                   : sums[n] + (uint32_t)dot_bytes(left, 1, right[n]);
