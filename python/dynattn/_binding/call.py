@@ -49,6 +49,10 @@ class Call:
     def __init__(
         self, operands: tuple[Array, ...], keywords: dict[str, Any], device: Any = None
     ) -> None:
+        if is_torch(operands[0]):
+            from .transforms import refuse_transforms
+
+            refuse_transforms("dynattn's stages", (*operands, *keywords.values()))
         self._outer, operands, keywords = fold_call(operands, keywords)
         follows_torch = device is None and is_torch(operands[0])
         threads = sys.modules["torch"].get_num_threads() if follows_torch else 0

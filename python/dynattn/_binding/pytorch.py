@@ -1,5 +1,6 @@
-"""Attention as PyTorch sees it: under autocast, in autograd and in torch.compile."""
+"""Attention as PyTorch sees it: under autocast, in autograd, in torch.compile and in torch.func."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from .call import Call
 from .cuda.attention import hand_over
 from .torch_op import TENSOR_KEYWORDS, attention_op, run_directly, run_recorded, to_arguments
+from .transforms import is_transformed, refuse_functional_gradients, refuse_tangents
 
 
 def _compiled(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -17,15 +19,21 @@ def _compiled(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return attention_op(*operands, *to_arguments(keywords))
 
 
-def _differentiable(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if operands[0].is_cuda:
+def _recorded(operands: tuple[Any, ...], keywords: dict[str, Any], needs_gradient: bool) -> Any:
+    """Goes through the operator, which autograd, tracers and transforms can see."""
+    if needs_gradient and operands[0].is_cuda:
         raise NotImplementedError("gradients are not supported on CUDA; use torch.no_grad()")
     for name in ("return_lse", "page_table", "packed", "sequences"):
-        if keywords.get(name) is not None:
+        if keywords.get(name) is not None and needs_gradient:
             raise NotImplementedError(f"a call with {name} has no gradients; use torch.no_grad()")
+        if keywords.get(name) is not None:
+            raise NotImplementedError(f"a call with {name} cannot be traced or transformed")
     stats = keywords.pop("stats", None)
     keywords.pop("rows_first", None)
-    Call(operands, keywords)  # so that a wrong argument gets our error, and not the dispatcher's
+    if is_transformed():
+        refuse_functional_gradients()
+    else:
+        Call(operands, keywords)  # so that a wrong argument gets our error, not the dispatcher's
     return run_recorded(operands, keywords, stats=stats, cache=keywords.get("cache"))
 
 
@@ -46,8 +54,10 @@ def attention(query: Any, key: Any, value: Any, keywords: dict[str, Any]) -> Any
         return _compiled(operands, keywords)
     if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call,unused-ignore]
         raise NotImplementedError("torch.jit.trace cannot record dynattn; use torch.compile")
-    if torch.is_grad_enabled() and _needs_gradient(operands, keywords):
-        return _differentiable(operands, keywords)
+    refuse_tangents(chain(operands, keywords.values()))
+    needs_gradient = torch.is_grad_enabled() and _needs_gradient(operands, keywords)
+    if needs_gradient or is_transformed():
+        return _recorded(operands, keywords, needs_gradient)
     return run_directly(operands, keywords)
 
 

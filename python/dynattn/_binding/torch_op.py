@@ -13,6 +13,7 @@ import torch
 from .cpu import attend, differentiate
 from .cuda.attention import run_attention
 from .native import KEYWORDS
+from .transforms import in_forward_mode, no_forward_mode
 
 _SCHEMA_TYPES = {
     "array": "Tensor?",
@@ -80,6 +81,8 @@ def run_directly(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
 
 @torch.library.custom_op("dynattn::attention", mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor")
 def attention_op(*inputs: Any) -> Any:
+    if in_forward_mode():  # as in a traced graph; the dispatcher has dropped any tangent by now
+        raise no_forward_mode()
     return run_directly(inputs[:3], _to_keywords(inputs[3:]) | (_objects.get() or {}))
 
 
@@ -109,6 +112,8 @@ def _result_like(
     schema=f"(Tensor gradient, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
 )
 def _backward_op(gradient: torch.Tensor, *inputs: Any) -> Any:
+    if in_forward_mode():
+        raise no_forward_mode()
     return differentiate(gradient, inputs[:3], _to_keywords(inputs[3:]))
 
 
@@ -136,4 +141,29 @@ def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
     return *gradients, *[None] * len(_KINDS)
 
 
+def _no_second_derivative(*_: Any) -> Any:
+    raise NotImplementedError("dynattn has no second derivative")
+
+
 attention_op.register_autograd(_backward, setup_context=_save)
+_backward_op.register_autograd(_no_second_derivative)
+
+
+def _vmap_by_loop(operator: Any) -> None:
+    """Each mapped item is a call of its own, so it selects the keys that it would alone."""
+
+    def mapped(info: Any, dimensions: Any, *inputs: Any) -> Any:
+        pairs = list(zip(inputs, dimensions, strict=True))
+        results = [
+            operator(*(x.select(at, item) if isinstance(at, int) else x for x, at in pairs))
+            for item in range(info.batch_size)
+        ]
+        if isinstance(results[0], tuple):
+            return tuple(map(torch.stack, zip(*results, strict=True))), (0, 0, 0)
+        return torch.stack(results), 0
+
+    operator.register_vmap(mapped)
+
+
+_vmap_by_loop(attention_op)
+_vmap_by_loop(_backward_op)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ..._binding.libraries import core
+from ..._binding.transforms import refuse_transforms
 from .inputs import LayerInput, rotate
 
 
@@ -39,6 +40,7 @@ class Layer(torch.nn.Module):
 
     def _in_c(self, given: LayerInput, running: dict[str, Any]) -> torch.Tensor:
         factors = given.hidden[:, None], self.reduction, self.weights
+        refuse_transforms("DSA's predictors", ())
         cos, sin = given.turn if self.rotary and given.turn else (None, None)
         (batch, length, _), (heads, rank, _) = given.hidden.shape, self.weights.shape
         result = torch.empty(batch, heads, length, rank, dtype=torch.float32, device="cpu")
