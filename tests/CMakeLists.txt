@@ -38,7 +38,7 @@ endfunction()
 
 # The tests that a set meets under emulation, besides the differential cases.
 function(add_emulated_tests prefix library)
-  foreach(name cache training)
+  foreach(name cache steps training)
     dynattn_add_test(${prefix}_${name} SOURCES c/test_${name}.c LIBRARIES test_support ${library})
     target_compile_definitions(test_${prefix}_${name} PRIVATE TEST_EMULATED)
   endforeach()
@@ -50,7 +50,7 @@ if(CMAKE_CROSSCOMPILING AND DYNATTN_ARM AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_emulated_tests(neon dynattn)
   add_kernel_checks(neon_kernels dynattn_static)
   add_custom_target(neon_tests DEPENDS
-    differential digest neon_kernels test_neon_cache test_neon_training)
+    differential digest neon_kernels test_neon_cache test_neon_steps test_neon_training)
   return()
 endif()
 

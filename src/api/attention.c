@@ -1,6 +1,7 @@
 /* The public entries for attention, its stages and its gradients. */
 #include "api/options.h"
 #include "core/error.h"
+#include "run/attend.h"
 #include "schedule/pattern.h"
 #include "select/methods.h"
 #include "sink/backward.h"
@@ -44,14 +45,16 @@ static dynattn_status check_log_sum_exp(const dynattn_problem *problem,
     return dyn_check_output(problem, &problem->log_sum_exp, 1, "log_sum_exp");
 }
 
-static dynattn_status attend(dyn_call *call, const dynattn_tensor *output, dynattn_stats *stats) {
+/* `options` is NULL for a call that is given its pattern. */
+static dynattn_status attend(dyn_call *call, const dynattn_options *options,
+                             const dynattn_tensor *output, dynattn_stats *stats) {
     const dynattn_problem *problem = &call->job.problem;
     DYN_TRY(dyn_check_output(problem, output, problem->v.shape[3], "output"));
     DYN_TRY(check_log_sum_exp(problem, output));
     call->job.attends = true;
     call->sink = &dyn_attend_sink;
     call->target = (void *)output;
-    DYN_TRY(dyn_run_folded(call, stats));
+    DYN_TRY(options ? dyn_attend(call, options, stats) : dyn_run(call, stats));
     dyn_fill_padding(&call->job, output, false, 0);
     dyn_fill_padding(&call->job, &problem->log_sum_exp, false, -INFINITY);
     return DYNATTN_OK;
@@ -62,7 +65,9 @@ dynattn_status dynattn_attention(const dynattn_problem *problem, const dynattn_o
     dyn_call call = {0};
     DYN_TRY(open_job(&call.job, problem, true));
     DYN_TRY(dyn_read_options(options, NULL, &call));
-    return attend(&call, output, stats);
+    dynattn_options copy;
+    DYN_TRY(dyn_copy_options(options, &copy));
+    return attend(&call, &copy, output, stats);
 }
 
 dynattn_status dynattn_execute(const dynattn_problem *problem, const dynattn_options *options,
@@ -79,7 +84,7 @@ dynattn_status dynattn_execute(const dynattn_problem *problem, const dynattn_opt
         return DYN_INVALID("pattern's batch, heads, rows and keys must be those of q and k");
     DYN_TRY(dyn_check_pattern(&copy, pattern->size));
     call.settings.tile_rows = (int)copy.tile_rows;
-    return attend(&call, output, stats);
+    return attend(&call, NULL, output, stats);
 }
 
 static dynattn_status require_predictor(const dyn_call *call) {
@@ -95,7 +100,8 @@ dynattn_status dynattn_predict(const dynattn_problem *problem, const dynattn_opt
     DYN_TRY(dyn_read_options(options, NULL, &call));
     DYN_TRY(require_predictor(&call));
     DYN_TRY(refuse_log_sum_exp(&call.job, "dynattn_predict"));
-    DYN_TRY(dyn_check_output(problem, estimates, call.job.problem.k.shape[2], "estimates"));
+    DYN_TRY(
+        dyn_check_output(&call.job.problem, estimates, call.job.problem.k.shape[2], "estimates"));
     call.selector = &dyn_estimates_selector;
     call.settings.argument = estimates;
     call.settings.prediction.every_key = true;
@@ -153,8 +159,10 @@ dynattn_status dynattn_backward(const dynattn_problem *problem, const dynattn_op
     DYN_TRY(DYN_READ_STRUCT(gradients, &backward.gradients, v, "gradients"));
     DYN_TRY(check_gradients(problem, &backward.gradients));
     DYN_TRY(dyn_read_options(options, NULL, &call));
-    if (call.settings.prediction.cache)
-        return DYN_UNSUPPORTED("a call with a cache has no backward pass");
+    dynattn_options copy;
+    DYN_TRY(dyn_copy_options(options, &copy));
+    if (copy.cache || copy.sequences)
+        return DYN_UNSUPPORTED("a call with a cache or sequences has no backward pass");
     backward.job = &call.job;
     backward.tile_rows = call.settings.tile_rows;
     DYN_TRY(dyn_backward_open(&backward));

@@ -87,7 +87,6 @@ static dynattn_status read_predictor(const dynattn_options *o, dyn_prediction *s
         return DYN_INVALID("query_pruning does not apply to predictor \"%s\"", predictor->name);
     if (o->bits && !(predictor->takes & DYN_TAKES_BITS) && !(predictor->exact && o->bits == 32))
         return DYN_INVALID("bits does not apply to predictor \"%s\"", predictor->name);
-    s->cache = o->cache;
     s->left_out = 0.2F;
     s->query_pruning = o->query_pruning ? o->query_pruning : (int)dyn_max(s->query_pruning, 1);
     s->bits = o->bits ? o->bits : s->bits ? s->bits : predictor->bits;

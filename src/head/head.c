@@ -17,6 +17,8 @@ dyn_head dyn_head_of(const dyn_job *job, int64_t item, int64_t index) {
     const dynattn_problem *problem = &job->problem;
     const dyn_kernels *kernels = &job->kernels;
     dynattn_extent extent = dyn_extent_of(problem, item);
+    if (job->is_step && job->is_step[item] != (job->items == DYN_STEP_ITEMS))
+        extent = (dynattn_extent){0};
     int64_t kv_index = index / dyn_sharing(job);
     double scale = isnan(problem->scale) ? 1 / sqrt((double)problem->q.shape[3]) : problem->scale;
     dyn_head head = {

@@ -16,6 +16,9 @@ typedef struct dyn_outline {
     bool causal; /* each row sees a key that those just before it do not */
 } dyn_outline;
 
+/* The batch items that a job runs. To it, the others have no rows and no keys. */
+typedef enum dyn_items { DYN_TILED_ITEMS, DYN_STEP_ITEMS } dyn_items;
+
 /* What every stage of one call works on, and with. */
 typedef struct dyn_job {
     dynattn_problem problem; /* k and v have their shapes as if they lay in no pages */
@@ -25,6 +28,8 @@ typedef struct dyn_job {
     dynattn_hooks hooks;
     int workers;
     dyn_outline outline;
+    dyn_items items;
+    const bool *is_step; /* [item], or NULL if all the items are of its kind */
 } dyn_job;
 
 typedef struct dyn_head {

@@ -14,6 +14,7 @@ void dyn_outline_reserve(dyn_job *job, dyn_arena *arena) {
     dyn_outline *o = &job->outline;
     bool by_head = dyn_varies(&p->mask, 1) || dyn_varies(&p->bias, 1);
     bool by_row = dyn_varies(&p->mask, 2) || dyn_varies(&p->bias, 2);
+    by_row &= job->items != DYN_STEP_ITEMS; /* a step's rows fit in one panel */
     *o = (dyn_outline){.heads = by_head ? p->q.shape[1] : 1,
                        .panels = by_row ? dyn_ceil_div(p->q.shape[2], DYN_PANEL) : 1,
                        .strips = dyn_ceil_div(p->k.shape[2], DYN_STRIP)};

@@ -1,4 +1,4 @@
-/* The innermost loops, in three tables that each instruction set fills. Kernels never allocate,
+/* The innermost loops, in tables that each instruction set fills. Kernels never allocate,
  * thread or fail, and know nothing of masks or heads. */
 #pragma once
 
@@ -6,6 +6,7 @@
 #include "kernels/cpu.h"
 #include "kernels/execute.h"
 #include "kernels/predict.h"
+#include "kernels/step.h"
 
 #include <dynattn/dynattn.h>
 
@@ -15,6 +16,7 @@ typedef struct dyn_kernels {
     dyn_convert_kernels convert;
     dyn_predict_kernels predict;
     dyn_execute_kernels execute;
+    dyn_step_kernels step;
 } dyn_kernels;
 
 /* An instruction set. Scalar C fills every required slot, and each set replaces what it does better

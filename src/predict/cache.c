@@ -116,7 +116,7 @@ static bool hold(const dynattn_cache *cache, item *it, int64_t count) {
     return true;
 }
 
-dynattn_status dynattn_cache_create(const dynattn_hooks *hooks, dynattn_cache **cache) {
+dynattn_status dyn_cache_create(const dynattn_hooks *hooks, dynattn_cache **cache) {
     if (!cache)
         return DYN_INVALID("cache is NULL");
     dynattn_cache empty = {.batch = 0};
@@ -128,66 +128,13 @@ dynattn_status dynattn_cache_create(const dynattn_hooks *hooks, dynattn_cache **
     return DYNATTN_OK;
 }
 
-void dynattn_cache_destroy(dynattn_cache *cache) {
+void dyn_cache_destroy(dynattn_cache *cache) {
     if (!cache)
         return;
     free_items(cache->items, cache->batch);
     dyn_free(cache->spare);
     dyn_free(atomic_exchange(&common_spare, NULL));
     dyn_free(cache);
-}
-
-dynattn_status dynattn_cache_crop(dynattn_cache *cache, int64_t length) {
-    if (!cache)
-        return DYN_INVALID("cache is NULL");
-    if (length < 0)
-        return DYN_INVALID("length is negative");
-    DYN_TRY(dyn_cache_enter(cache));
-    for (item *it = cache->items; it && it < cache->items + cache->batch; it++)
-        forget_from(cache, it, dyn_max(length - it->key_begin, 0) / DYN_SEGMENT);
-    if (length == 0) {
-        free_items(cache->items, cache->batch);
-        cache->items = NULL;
-        cache->batch = 0;
-    }
-    dyn_cache_leave(cache);
-    return DYNATTN_OK;
-}
-
-static dynattn_status reorder(dynattn_cache *cache, const int64_t *sources, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        if (sources[i] < 0 || (cache->items && sources[i] >= cache->batch))
-            return DYN_INVALID("sources[%" PRId64 "] is not an item of the cache's batch", i);
-    if (!cache->items)
-        return DYNATTN_OK;
-    item *items = new_items(cache, count);
-    for (int64_t i = 0; items && i < count; i++) {
-        const item *source = &cache->items[sources[i]];
-        items[i].key_begin = source->key_begin;
-        if (!hold(cache, items + i, source->held)) {
-            free_items(items, i + 1);
-            items = NULL;
-        }
-        for (int64_t index = 0; items && index < source->held; index++)
-            memcpy(items[i].segments[index], source->segments[index], segment_row_bytes(cache));
-    }
-    if (!items)
-        return DYN_NO_MEMORY("the reordered cache");
-    free_items(cache->items, cache->batch);
-    cache->items = items;
-    cache->batch = count;
-    return DYNATTN_OK;
-}
-
-dynattn_status dynattn_cache_reorder(dynattn_cache *cache, const int64_t *sources, int64_t count) {
-    if (!cache || !sources)
-        return DYN_INVALID("%s is NULL", cache ? "sources" : "cache");
-    if (count < 1 || count > DYNATTN_MAX_HEADS)
-        return DYN_INVALID("count must be from 1 to %d", DYNATTN_MAX_HEADS);
-    DYN_TRY(dyn_cache_enter(cache));
-    dynattn_status status = reorder(cache, sources, count);
-    dyn_cache_leave(cache);
-    return status;
 }
 
 static dynattn_status adopt_shape(dynattn_cache *cache, const dyn_job *job) {

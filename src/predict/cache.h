@@ -21,3 +21,6 @@ dynattn_status dyn_cache_update(dynattn_cache *cache, dyn_prediction *prediction
 const dyn_segment *dyn_cached_segment(const dynattn_cache *cache, const dyn_head *head,
                                       int64_t index);
 void dyn_cache_prefetch(const dynattn_cache *cache, const dyn_head *head, int64_t index);
+
+dynattn_status dyn_cache_create(const dynattn_hooks *hooks, dynattn_cache **cache);
+void dyn_cache_destroy(dynattn_cache *cache);

@@ -16,14 +16,14 @@ typedef struct scratch {
 
 static void release(dyn_prediction *prediction) {
     if (!prediction->cache)
-        dynattn_cache_destroy(prediction->packed);
+        dyn_cache_destroy(prediction->packed);
     else if (prediction->packed)
         dyn_cache_leave(prediction->packed);
 }
 
 static dynattn_status pack(dyn_prediction *prediction) {
     dynattn_cache *cache = prediction->cache;
-    DYN_TRY(cache ? dyn_cache_enter(cache) : dynattn_cache_create(&prediction->job->hooks, &cache));
+    DYN_TRY(cache ? dyn_cache_enter(cache) : dyn_cache_create(&prediction->job->hooks, &cache));
     prediction->packed = cache;
     return dyn_cache_update(cache, prediction);
 }

@@ -46,7 +46,3 @@ void dyn_run_tiles(const dyn_call *call, dyn_worker *worker);
 
 /* `stats` may be NULL. Everything that can fail happens before any output is written. */
 dynattn_status dyn_run(dyn_call *call, dynattn_stats *stats);
-
-/* The same for attention. A dense decoding step is bound by memory, so query heads that share their
- * keys then run as the rows of one tile, which reads each key once and gives the same bits. */
-dynattn_status dyn_run_folded(dyn_call *call, dynattn_stats *stats);

@@ -48,7 +48,7 @@ static const char *why_dense(const dyn_job *job, const dyn_settings *settings,
     dyn_range reach = dyn_reach(head, 0, head->rows);
     if (dyn_min(reach.end - reach.begin, head->before + head->after) <= FEWEST_KEYS)
         return "too few visible keys to repay an estimate";
-    if (!settings->prediction.cache && head->rows * dyn_sharing(job) < FEWEST_ROWS)
+    if (head->rows <= DYNATTN_MAX_STEP_ROWS || head->rows * dyn_sharing(job) < FEWEST_ROWS)
         return "too few rows to repay packing the keys; pass a cache";
     return NULL;
 }

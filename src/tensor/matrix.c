@@ -36,14 +36,6 @@ dyn_matrix dyn_matrix_of(const dyn_kernels *kernels, const dynattn_tensor *tenso
                         .column_stride = stride[3]};
 }
 
-dynattn_tensor dyn_heads_as_rows(dynattn_tensor tensor, int64_t count) {
-    tensor.shape[1] /= count;
-    tensor.shape[2] = count;
-    tensor.stride[2] = tensor.stride[1];
-    tensor.stride[1] *= count;
-    return tensor;
-}
-
 /* How many row strides after `data` each listed row lies. */
 static const int32_t *places_of(const dyn_matrix *m, const int32_t *rows, int count,
                                 int32_t *room) {

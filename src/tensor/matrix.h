@@ -39,9 +39,6 @@ struct dyn_matrix {
 dyn_matrix dyn_matrix_of(const dyn_kernels *kernels, const dynattn_tensor *tensor, int64_t item,
                          int64_t head, int64_t row, int64_t column);
 
-/* A tensor of one row a head, with every `count` heads as the rows of one. */
-dynattn_tensor dyn_heads_as_rows(dynattn_tensor tensor, int64_t count);
-
 /* How many row strides after `data` a row of a paged matrix lies. */
 static inline int32_t dyn_row_in_pool(const dyn_matrix *m, int64_t row) {
     if (m->page_rows == 1)

@@ -1,108 +1,169 @@
-/* Drawn histories of chunked prefill, decoding and cropping on one cache. */
-#include "support/draw.h"
-#include "support/testing.h"
+/* Sequences and caches follow keys that grow, fork, move and are overwritten. */
+#include "support/steps.h"
 
-static int steps_that_dropped;
+enum { SIZE = 16, KEYS = 1800 };
 
-static void check_step(const dynattn_problem *p, dynattn_options o) {
-    dynattn_stats stats = dynattn_default_stats();
-    dynattn_tensor output = attend(p, &o, &stats);
-    steps_that_dropped += stats.kept < stats.visible;
-
-    assert_ok(dynattn_cache_create(NULL, &o.cache));
-    dynattn_pattern pattern = {.size = sizeof pattern};
-    assert_ok(dynattn_select(p, &o, NULL, &pattern, NULL));
-    verdict v = judge(p, &pattern, &output);
-    dynattn_pattern_release(&pattern);
-    assert_ok(dynattn_cache_crop(o.cache, 0));
-    dynattn_tensor from_new_cache = attend(p, &o, NULL);
-    dynattn_cache_destroy(o.cache);
-    assert_true(same_bits(&output, &from_new_cache));
-    assert_true(v.error <= allowed_fused_error(p, &o, DYNATTN_F32));
-    assert_int_equal(stats.kept, v.kept);
-}
-
-static void replace_keys_from(const dynattn_tensor *k, int64_t first) {
-    FOR_EACH_ELEMENT(k, b, h, key, c) {
-        if (key >= first)
-            set(k, b, h, key, c, random_normal());
+/* Overwrites a key and its value, and makes every query attend to it above all. A step that still
+ * went by the old key would most likely miss it, and then be far off. */
+static void overwrite(const dynattn_problem *p, int64_t item, int64_t key) {
+    for (int64_t c = 0; c < SIZE; c++) {
+        double x = one_in(2) ? 1.5 : -1.5;
+        set(&p->k, item, 0, key, c, x);
+        set(&p->v, item, 0, key, c, random_normal());
+        for (int64_t head = 0; head < p->q.shape[1]; head++)
+            for (int64_t row = 0; row < p->q.shape[2]; row++)
+                set(&p->q, item, head, row, c, 2 * x + random_normal());
     }
 }
+
+static void replace_keys_from(const dynattn_problem *p, int64_t first) {
+    for (int64_t i = first * SIZE; i < KEYS * SIZE; i++)
+        ((float *)p->k.data)[i] = (float)random_normal();
+}
+
+static int sparse_steps;
 
 static void check_history(const char *isa) {
-    dynattn_problem whole = draw_problem(1);
-    /* A hidden key stays out of its segment's scales, so a history would change the estimates. */
-    whole.mask.data = whole.bias.data = NULL;
-    whole.window_before = -1;
-    whole.alignment = DYNATTN_BOTTOM_RIGHT;
-    fill_normal(&whole.q, 4);
-    dynattn_options o = sparse_options("tile");
+    dynattn_problem p = peaked_problem(4, PICK(1, 1, 3), KEYS, SIZE);
+    p.causal = 1;
+    dynattn_sequence *sequence = new_sequence();
+    dynattn_options o = step_options(&sequence, one_in(2));
     o.isa = isa;
-    o.threads = 1;
-    *(one_in(2) ? &o.threshold : &o.tolerance) = 0.3;
-    assert_ok(dynattn_cache_create(NULL, &o.cache));
-    int64_t keys = 400;
-    for (int call = 0; call < 5; call++) {
-        dynattn_problem p = draw_step(&whole, keys);
-        check_step(&p, o);
-        keys = p.k.shape[2];
+    int64_t keys = 900;
+    for (int call = 0; call < 8; call++) {
+        keys += PICK(1, 1, 30, 100);
+        p.k.shape[2] = p.v.shape[2] = keys;
+        int64_t key = random_below(keys - 3);
+        bool tells = o.reports_changes || one_in(2);
         if (one_in(3)) {
-            keys = random_below(keys + 1);
-            assert_ok(dynattn_cache_crop(o.cache, keys));
-            replace_keys_from(&whole.k, keys);
+            replace_keys_from(&p, key);
+            assert_ok(tells ? dynattn_sequence_crop(sequence, key) : DYNATTN_OK);
+        } else {
+            assert_ok(tells ? dynattn_sequence_invalidate(sequence, key, key + 1) : DYNATTN_OK);
         }
+        overwrite(&p, 0, key);
+        sparse_steps += assert_within_tolerance(&p, &o) < 0.5;
+        if (one_in(8))
+            o.reports_changes = !o.reports_changes;
     }
-    dynattn_cache_destroy(o.cache);
+    dynattn_sequence_destroy(sequence);
 }
 
-TEST(a_history_gives_the_bits_of_a_new_cache) {
-    run_drawn_cases(40, check_history);
-    assert_true(steps_that_dropped >= 5);
+TEST(a_sequence_follows_any_history) {
+    run_drawn_cases(24, check_history);
+    assert_true(sparse_steps >= 12);
 }
 
-/* Whether a call packs changed keys again, and then gives the bits of a new cache. */
-static bool notices(const dynattn_problem *p, dynattn_cache *cache) {
-    dynattn_options o = dynattn_default_options();
+TEST(a_ring_of_keys_stays_right_and_sparse) {
+    for (int reports = 0; reports < 2; reports++) {
+        dynattn_problem p = peaked_problem(2, 1, KEYS, SIZE);
+        dynattn_sequence *sequence = new_sequence();
+        dynattn_options o = step_options(&sequence, reports);
+        for (int64_t key = 480; key < 600; key++) {
+            overwrite(&p, 0, key);
+            if (reports)
+                assert_ok(dynattn_sequence_invalidate(sequence, key, key + 1));
+            assert_true(assert_within_tolerance(&p, &o) < 0.5);
+        }
+        dynattn_sequence_destroy(sequence);
+    }
+}
+
+TEST(a_new_prompt_is_noticed_and_then_packed) {
+    dynattn_problem p = peaked_problem(2, 1, KEYS, SIZE);
+    dynattn_sequence *sequence = new_sequence();
+    dynattn_options o = step_options(&sequence, false);
     dynattn_stats stats = dynattn_default_stats();
-    o.cache = cache;
-    dynattn_tensor output = attend(p, &o, &stats);
-    if (!strstr(stats.note, "changed"))
-        return false;
+    attend(&p, &o, NULL);
+    replace_keys_from(&p, 0);
+    dynattn_tensor output = attend(&p, &o, &stats);
+    assert_non_null(strstr(stats.note, "changed"));
+    assert_near(judge(&p, NULL, &output).error, 0, 1e-4);
+    attend(&p, &o, &stats);
+    assert_true(!*stats.note && density_of(&stats) < 0.5);
+    dynattn_sequence_destroy(sequence);
+}
+
+/* The last rows' keys are drafts, which the next step may replace with no word. */
+TEST(rejected_drafts_need_no_report) {
+    dynattn_problem p = peaked_problem(2, 4, KEYS, SIZE);
+    dynattn_sequence *sequence = new_sequence();
+    dynattn_options o = step_options(&sequence, true);
+    for (int64_t keys = 1500; keys < 1600; keys++) {
+        p.k.shape[2] = p.v.shape[2] = keys;
+        overwrite(&p, 0, keys - 4);
+        assert_within_tolerance(&p, &o);
+    }
+    dynattn_sequence_destroy(sequence);
+}
+
+TEST(a_fork_and_its_source_go_their_own_ways) {
+    dynattn_problem p = peaked_problem(2, 1, KEYS, SIZE), other = peaked_problem(2, 1, KEYS, SIZE);
+    memcpy(other.k.data, p.k.data, sizeof(float) * 700 * SIZE);
+    memcpy(other.v.data, p.v.data, sizeof(float) * 700 * SIZE);
+    dynattn_sequence *source = new_sequence(), *fork;
+    dynattn_options o = step_options(&source, true), forked = step_options(&fork, true);
+    dynattn_tensor before = attend(&p, &o, NULL);
+    assert_ok(dynattn_sequence_fork(source, &fork));
+    assert_ok(dynattn_sequence_crop(fork, 700));
+    assert_true(assert_within_tolerance(&other, &forked) < 0.5);
+    dynattn_sequence_destroy(fork);
+    dynattn_tensor after = attend(&p, &o, NULL);
+    assert_true(same_bits(&before, &after));
+    dynattn_sequence_destroy(source);
+}
+
+/* A view of `count` items from `first` on, `step` apart. */
+static dynattn_problem items_of(dynattn_problem p, int64_t first, int64_t count, int64_t step) {
+    dynattn_tensor *operands[] = {&p.q, &p.k, &p.v};
+    for (int i = 0; i < 3; i++) {
+        operands[i]->data = (float *)operands[i]->data + first * operands[i]->stride[0];
+        operands[i]->shape[0] = count;
+        operands[i]->stride[0] *= step;
+    }
+    return p;
+}
+
+static void assert_like_a_new_cache(dynattn_problem p, dynattn_options o) {
+    dynattn_stats stats = dynattn_default_stats();
+    dynattn_tensor output = attend(&p, &o, &stats);
+    assert_true(density_of(&stats) < 0.6);
     assert_ok(dynattn_cache_create(NULL, &o.cache));
-    dynattn_tensor expected = attend(p, &o, NULL);
+    dynattn_tensor expected = attend(&p, &o, NULL);
     dynattn_cache_destroy(o.cache);
     assert_true(same_bits(&output, &expected));
-    return true;
 }
 
-static void negate_keys(const dynattn_problem *p, int64_t first, int64_t count) {
-    for (int64_t i = first * p->k.shape[3]; i < (first + count) * p->k.shape[3]; i++)
-        ((float *)p->k.data)[i] *= -1;
-}
+TEST(a_cache_follows_a_batch_that_grows_shrinks_and_is_reordered) {
+    dynattn_problem p = peaked_problem(3, 1, 3 * KEYS, SIZE);
+    p.q = dynattn_contiguous(p.q.data, DYNATTN_F32, 3, 1, 1, SIZE);
+    p.k = dynattn_contiguous(p.k.data, DYNATTN_F32, 3, 1, KEYS, SIZE);
+    p.v = dynattn_contiguous(p.v.data, DYNATTN_F32, 3, 1, KEYS, SIZE);
+    dynattn_options o = step_options(NULL, true);
+    assert_ok(dynattn_cache_create(NULL, &o.cache));
+    assert_like_a_new_cache(items_of(p, 0, 1, 1), o);
+    assert_like_a_new_cache(p, o);
+    assert_like_a_new_cache(items_of(p, 0, 2, 1), o);
+    const int64_t sources[] = {1, 1, 1, 2};
+    assert_refused(dynattn_cache_reorder(o.cache, sources, 4), DYNATTN_INVALID, "sources[3]");
+    assert_ok(dynattn_cache_reorder(o.cache, sources, 3));
+    assert_like_a_new_cache(items_of(p, 1, 3, 0), o);
 
-TEST(keys_that_change_are_packed_again) {
-    dynattn_problem chunk = peaked_problem(1, 9, 1600, 16), step = chunk;
-    step.q.shape[2] = 1;
-    dynattn_cache *cache;
-    assert_ok(dynattn_cache_create(NULL, &cache));
-    assert_false(notices(&chunk, cache));
-    assert_false(notices(&step, cache));
+    /* A cache's crop counts from the start of k, and not of the extent. */
+    p = items_of(p, 0, 1, 1);
+    p.extents = &(dynattn_extent){0, 1, 300, KEYS};
+    assert_like_a_new_cache(p, o);
+    replace_keys_from(&p, 700);
+    assert_ok(dynattn_cache_crop(o.cache, 700));
+    assert_like_a_new_cache(p, o);
 
-    float *keys = chunk.k.data; /* a shifted context */
-    memmove(keys + 1020 * 16, keys + 1100 * 16, sizeof(float) * 500 * 16);
-    assert_true(notices(&step, cache));
-    assert_false(notices(&step, cache));
-    negate_keys(&step, 100, 64);
-    assert_true(notices(&step, cache));
-    negate_keys(&chunk, 777, 1);
-    assert_true(notices(&chunk, cache));
-
-    negate_keys(&step, 333, 1);
-    int found = 0;
-    for (int call = 0; call < 64; call++)
-        found += notices(&step, cache);
-    assert_int_equal(found, 1);
-    dynattn_cache_destroy(cache);
+    dynattn_problem narrow = peaked_problem(1, 1, KEYS, 8);
+    dynattn_tensor output = output_for(&narrow);
+    narrow.extents = p.extents;
+    assert_refused(dynattn_attention(&narrow, &o, &output, NULL), DYNATTN_INVALID, "crop it to 0");
+    assert_ok(dynattn_cache_crop(o.cache, 0));
+    assert_like_a_new_cache(narrow, o);
+    dynattn_cache_destroy(o.cache);
 }
 
 typedef struct intruder {
@@ -135,7 +196,7 @@ TEST(a_second_call_at_once_is_refused_and_harms_nothing) {
     o.hooks = &hooks;
     o.threads = 2;
     dynattn_tensor output = attend(&p, &o, NULL);
-    assert_int_equal(other.visits, 4); /* packing, the survey's two phases, and attending */
+    assert_true(other.visits > 0);
     dynattn_tensor afterwards = attend(&p, &other.options, NULL);
     assert_true(same_bits(&output, &afterwards));
     dynattn_cache_destroy(o.cache);

@@ -80,7 +80,7 @@ static dynattn_status use_everything(const dynattn_problem *p, dynattn_options o
 }
 
 TEST(every_allocation_can_fail) {
-    dynattn_problem p = peaked_problem(1, 12, 600, 8);
+    dynattn_problem p = peaked_problem(1, 20, 600, 8);
     dynattn_tensor output = output_for(&p);
     for (int32_t method = 0; dynattn_method_name(method); method++) {
         dynattn_options options = sparse_options(dynattn_method_name(method));

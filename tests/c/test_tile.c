@@ -1,4 +1,4 @@
-/* What "tile" keeps, when it falls back, and its cache. */
+/* What "tile" keeps, and when it falls back. */
 #include "support/testing.h"
 
 static double density(const dynattn_stats *stats) {
@@ -82,7 +82,7 @@ TEST(falls_back_and_says_why) {
 }
 
 TEST(a_dense_step_counts_each_head_and_ignores_the_thread_count) {
-    dynattn_problem p = peaked_problem(6, 1, 300, 16);
+    dynattn_problem p = peaked_problem(6, 1, 900, 16);
     p.causal = 1;
     int64_t kept[6];
     dynattn_stats stats = dynattn_default_stats();
@@ -91,82 +91,9 @@ TEST(a_dense_step_counts_each_head_and_ignores_the_thread_count) {
     options.threads = 1;
     dynattn_tensor output = attend(&p, &options, &stats);
     assert_true(judge(&p, NULL, &output).error < 1e-5);
-    assert_true(kept[0] == 300 && kept[5] == 300 && stats.visible == 1800);
+    assert_true(kept[0] == 900 && kept[5] == 900 && stats.visible == 5400);
     assert_non_null(strstr(stats.note, "few rows"));
     options.threads = 2;
     dynattn_tensor again = attend(&p, &options, NULL);
     assert_true(same_bits(&output, &again));
-}
-
-/* Two items of 1,600 keys, and a causal view of their rows [end - rows, end). */
-static dynattn_problem two_items(void) {
-    dynattn_problem p = peaked_problem(2, 1600, 3200, 16);
-    p.q = dynattn_contiguous(p.q.data, DYNATTN_F32, 2, 1, 1600, 16);
-    p.k = dynattn_contiguous(p.k.data, DYNATTN_F32, 2, 1, 1600, 16);
-    p.v = dynattn_contiguous(p.v.data, DYNATTN_F32, 2, 1, 1600, 16);
-    p.causal = 1;
-    return p;
-}
-
-static dynattn_problem step(dynattn_problem p, int64_t end, int64_t rows) {
-    p.q.data = (float *)p.q.data + (end - rows) * p.q.stride[2];
-    p.q.shape[2] = rows;
-    p.k.shape[2] = p.v.shape[2] = end;
-    return p;
-}
-
-/* A cache with a history must give the very bits of a new one. */
-static bool matches_new_cache(dynattn_problem p, dynattn_cache *cache) {
-    dynattn_options options = dynattn_default_options();
-    dynattn_stats stats = dynattn_default_stats();
-    options.cache = cache;
-    dynattn_tensor output = attend(&p, &options, &stats);
-    assert_true(p.k.shape[2] < 1024 || density(&stats) < 0.7);
-    assert_ok(dynattn_cache_create(NULL, &options.cache));
-    dynattn_tensor expected = attend(&p, &options, NULL);
-    dynattn_cache_destroy(options.cache);
-    return same_bits(&expected, &output);
-}
-
-TEST(cache_follows_prefill_decoding_and_cropping) {
-    dynattn_problem p = two_items();
-    dynattn_cache *cache;
-    assert_ok(dynattn_cache_create(NULL, &cache));
-    for (int end = 340; end <= 1020; end += 340)
-        assert_true(matches_new_cache(step(p, end, 340), cache));
-    for (int end = 1021; end < 1028; end++)
-        assert_true(matches_new_cache(step(p, end, 1), cache));
-
-    for (int i = 600 * 16; i < 1600 * 16; i++)
-        ((float *)p.k.data)[i] = (float)random_normal();
-
-    assert_ok(dynattn_cache_crop(cache, 600));
-    assert_true(matches_new_cache(step(p, 1600, 1), cache));
-
-    dynattn_problem prompt = peaked_problem(1, 64, 1100, 8);
-    dynattn_options options = dynattn_default_options();
-    dynattn_tensor output = output_for(&prompt);
-    options.cache = cache;
-    assert_refused(dynattn_attention(&prompt, &options, &output, NULL), DYNATTN_INVALID, "cache");
-    assert_ok(dynattn_cache_crop(cache, 0));
-    assert_true(matches_new_cache(prompt, cache));
-    dynattn_cache_destroy(cache);
-}
-
-TEST(cache_follows_beams) {
-    dynattn_problem p = step(two_items(), 1600, 1);
-    dynattn_cache *cache;
-    assert_ok(dynattn_cache_create(NULL, &cache));
-    assert_true(matches_new_cache(p, cache));
-    dynattn_tensor *operands[] = {&p.q, &p.k, &p.v};
-    for (int i = 0; i < 3; i++) { /* three beams, all from the second item */
-        operands[i]->data = (float *)operands[i]->data + operands[i]->stride[0];
-        operands[i]->shape[0] = 3;
-        operands[i]->stride[0] = 0;
-    }
-    const int64_t sources[] = {1, 1, 1, 2};
-    assert_refused(dynattn_cache_reorder(cache, sources, 4), DYNATTN_INVALID, "sources[3]");
-    assert_ok(dynattn_cache_reorder(cache, sources, 3));
-    assert_true(matches_new_cache(p, cache));
-    dynattn_cache_destroy(cache);
 }

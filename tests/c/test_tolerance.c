@@ -205,7 +205,9 @@ TEST(every_shape_is_within_the_tolerance) {
         o.isa = dynattn_isa_name((int32_t)random_below(2) % isa_count());
         o.tolerance = one_in(2) ? NAN : PICK(1, 2, 10) / 100.0;
         dynattn_stats stats = dynattn_default_stats();
+        assert_ok(dynattn_cache_create(NULL, &o.cache));
         dynattn_tensor output = attend(&p, &o, &stats);
+        dynattn_cache_destroy(o.cache);
         double error = relative_error(&p, &output), bound = isnan(o.tolerance) ? 0.05 : o.tolerance;
         double density = (double)stats.kept / (double)stats.visible;
         name_case("seed %d, shape %d: error %.4f, estimated %.4f, tolerance %g, density %.2f", seed,

@@ -4,7 +4,10 @@
 #include "kernels/vector/body.h"
 #include "kernels/vector/dot4.h"
 
+#include "kernels/vector/step_dot4.h"
+
 static void fill(dyn_kernels *kernels) {
+    kernels->step.code_products = code_products;
     fill_shared_kernels(kernels);
     kernels->predict.interleave = 4;
     kernels->predict.best_estimates = best_estimates_dot4;

@@ -22,12 +22,19 @@ static inline ivec ivec_max(ivec a, ivec b) { return vmaxq_s32(a, b); }
 static inline void ivec_store_floats(float *at, ivec x, float factor) { vec_store(at, vcvtq_f32_s32(x) * factor); }
 /* clang-format on */
 
-static inline vec vec_load_i8(const char *at) {
+static inline ivec ivec_load_i8(const char *at) {
     uint32_t four;
     __builtin_memcpy(&four, at, sizeof four);
     int16x8_t shorts = vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(four)));
-    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(shorts)));
+    return vmovl_s16(vget_low_s16(shorts));
 }
+
+/* clang-format off */
+static inline vec vec_load_i8(const char *at) { return vcvtq_f32_s32(ivec_load_i8(at)); }
+static inline vec vec_load_nibbles(const char *at, int shift) { return vcvtq_f32_s32(ivec_load_i8(at) >> shift & 15); }
+static inline vec vec_load_bf16(const char *at) { return vreinterpretq_f32_u32(vshll_n_u16(vreinterpret_u16_u8(vld1_u8((const void *)at)), 16)); }
+static inline vec vec_in_register(vec x) { return x; }
+/* clang-format on */
 
 static inline ivec ivec_dot4(ivec sum, ivec keys, ivec factors) {
     return vdotq_s32(sum, vreinterpretq_s8_s32(keys), vreinterpretq_s8_s32(factors));

@@ -10,6 +10,9 @@ static inline vec vec_set(float x) { return x; }
 static inline vec vec_load(const float *at) { return *at; }
 static inline vec vec_load_f16(const char *at) { return dyn_load(DYNATTN_F16, at); }
 static inline vec vec_load_i8(const char *at) { return (float)(int8_t)*at; }
+static inline vec vec_load_bf16(const char *at) { return dyn_load(DYNATTN_BF16, at); }
+static inline vec vec_load_nibbles(const char *at, int shift) { return (float)((uint8_t)*at >> shift & 15); }
+static inline vec vec_in_register(vec x) { return x; } /* so that several uses share one load */
 static inline void vec_store(float *at, vec x) { *at = x; }
 static inline vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 static inline vec vec_max(vec a, vec b) { return a > b ? a : b; } /* b if a is NaN */
@@ -43,7 +46,10 @@ static void transpose(const void *source, int64_t source_stride, int rows, int c
                    (const char *)source + 4 * (r * source_stride + c), 4);
 }
 
+#include "kernels/vector/step_dot4.h"
+
 static void fill(dyn_kernels *kernels) {
+    kernels->step.code_products = code_products;
     fill_shared_kernels(kernels);
     kernels->predict.interleave = 4;
     kernels->convert.transpose = transpose;

@@ -8,9 +8,11 @@
 #include "kernels/vector/probe.h"
 #include "kernels/vector/row.h"
 #include "kernels/vector/sample.h"
+#include "kernels/vector/step_sample.h"
 #include "kernels/vector/strip.h"
 
 static void fill_shared_kernels(dyn_kernels *kernels) {
+    fill_step_kernels(&kernels->step);
     kernels->convert.widen = widen;
     kernels->convert.widen_rows = widen_rows;
     kernels->convert.find_rows = find_rows;

@@ -11,6 +11,9 @@ static inline vec vec_set(float x) { return _mm256_set1_ps(x); }
 static inline vec vec_load(const float *at) { return _mm256_loadu_ps(at); }
 static inline vec vec_load_f16(const char *at) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)at)); }
 static inline vec vec_load_i8(const char *at) { return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)at))); }
+static inline vec vec_load_bf16(const char *at) { return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)at)), 16); }
+static inline vec vec_load_nibbles(const char *at, int shift) { return _mm256_cvtepi32_ps(_mm256_srli_epi32(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)at)), shift) & _mm256_set1_epi32(15)); }
+static inline vec vec_in_register(vec x) { __asm__("" : "+x"(x)); return x; }
 static inline void vec_store(float *at, vec x) { _mm256_storeu_ps(at, x); }
 static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 static inline vec vec_max(vec a, vec b) { return _mm256_max_ps(a, b); }
@@ -90,7 +93,17 @@ static inline void svec_store_floats(float *at, svec x, float factor, float offs
 
 #include "kernels/vector/dot2.h"
 
+typedef svec code_sums; /* two 16-bit sums in each lane */
+#define code_sums_add svec_dot2
+
+static inline code_sums code_sums_total(code_sums sums) {
+    return _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
+}
+
+#include "kernels/vector/step_codes.h"
+
 static void fill(dyn_kernels *kernels) {
+    kernels->step.code_products = code_products;
     fill_shared_kernels(kernels);
     kernels->predict.interleave = 2;
     kernels->convert.transpose = transpose;

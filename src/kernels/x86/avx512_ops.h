@@ -14,6 +14,9 @@ static inline vec vec_set(float x) { return _mm512_set1_ps(x); }
 static inline vec vec_load(const float *at) { return _mm512_loadu_ps(at); }
 static inline vec vec_load_f16(const char *at) { return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)at)); }
 static inline vec vec_load_i8(const char *at) { return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)at))); }
+static inline vec vec_load_bf16(const char *at) { return (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)at)), 16); }
+static inline vec vec_load_nibbles(const char *at, int shift) { return _mm512_cvtepi32_ps((__m512i)((ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)at)) >> shift & 15)); }
+static inline vec vec_in_register(vec x) { return x; }
 static inline void vec_store(float *at, vec x) { _mm512_storeu_ps(at, x); }
 static inline vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 static inline vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }

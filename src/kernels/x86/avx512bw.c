@@ -48,7 +48,17 @@ static int compress_kept(uint64_t bits, int32_t first_key, const float *multipli
     return count;
 }
 
+typedef svec code_sums; /* two 16-bit sums in each lane */
+#define code_sums_add svec_dot2
+
+static inline code_sums code_sums_total(code_sums sums) {
+    return (code_sums)(((ivec)_mm512_slli_epi32(sums, 16) >> 16) + ((ivec)sums >> 16));
+}
+
+#include "kernels/vector/step_codes.h"
+
 static void fill(dyn_kernels *kernels) {
+    kernels->step.code_products = code_products;
     fill_shared_kernels(kernels);
     kernels->execute.panel_scores = spread_scores;
     kernels->execute.panel_values = spread_values;

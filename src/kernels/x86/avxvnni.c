@@ -21,7 +21,10 @@ static inline void ivec_store_floats(float *at, ivec x, float factor) {
 
 #include "kernels/vector/dot4.h"
 
+#include "kernels/vector/step_dot4.h"
+
 static void fill(dyn_kernels *kernels) {
+    kernels->step.code_products = code_products;
     kernels->predict.interleave = 4;
     kernels->predict.best_estimates = best_estimates_dot4;
     kernels->predict.row_estimates = row_estimates_dot4;

@@ -24,7 +24,7 @@ typedef struct slot {
     { #member, offsetof(dyn_kernels, member), check, true }
 
 /* Each list ends with a slot that has no name. */
-extern const slot convert_slots[], predict_slots[], execute_slots[];
+extern const slot convert_slots[], predict_slots[], execute_slots[], step_slots[];
 extern const dyn_convert_kernels plain_convert;
 extern const dyn_predict_kernels plain_predict;
 extern const dyn_execute_kernels plain_execute;
