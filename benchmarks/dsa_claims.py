@@ -16,7 +16,7 @@ from dynattn import dsa, hf
 from dynattn._tool.tasks.evaluate import load_task
 from dynattn._tool.tasks.models import load_model
 from dynattn._tool.tasks.task import Source, Tally, Task, add_tally
-from dynattn.hf._enable import unswitched
+from dynattn.hf import disabled
 
 LOW_BIT_COST = (4 / 32) ** 2  # a multiplier's size goes as the square of its bits
 
@@ -49,7 +49,7 @@ def print_quality(
     results = [task.run(model, sample) for sample in task.samples[: len(dense)]]
     stats = switch.stats
     total: Tally = {}
-    with unswitched(model):
+    with disabled(model):
         for sample, *pair in zip(task.samples, dense, results, strict=False):
             add_tally(total, task.tally(model, sample, *pair))
     metrics = task.metrics(total)

@@ -1,5 +1,6 @@
 """Dynamic sparse attention. Importing it needs NumPy alone."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ._binding import (
@@ -17,7 +18,9 @@ from ._binding import (
 from ._binding.libraries import core as _core
 
 if TYPE_CHECKING:
-    from .hf import Comparison, Switch
+    from ._switching.comparison import Comparison
+    from ._switching.switch import Switch
+    from ._switching.switcher import Switcher
 
 __version__: str = _core.version()
 __all__ = [
@@ -49,32 +52,41 @@ def instruction_sets() -> tuple[str, ...]:
     return tuple(_core.instruction_sets())
 
 
+def _switcher() -> "Switcher":
+    """Transformers takes seconds to import, and is needed only if the program has its models."""
+    if "transformers.modeling_utils" in sys.modules:
+        from .hf._enable import SWITCHER
+
+        return SWITCHER
+    from ._switching.switcher import Switcher
+
+    return Switcher()
+
+
 def enable(model: Any, **options: Any) -> "Switch":
-    """Switches a loaded Transformers model to dynattn, with the method options of `attention`.
+    """Switches a `torch.nn.Module` to dynattn, with the method options of `attention`.
 
-    `profile=PATH` takes them, and each head's factor, from a file that `dynattn tune` wrote.
-    `predictors=PATH` selects with DSA's predictors, from a file that `dynattn train` wrote.
+    No other model is affected. The result counts what the model's attention does from now on.
+    A Transformers model also takes `profile=PATH`, a file of options that `dynattn tune` wrote, and
+    `predictors=PATH`, a file of DSA's predictors that `dynattn train` wrote.
     """
-    from . import hf
-
-    return hf.enable(model, **options)
+    return _switcher().enable(model, options)
 
 
 def disable(model: Any) -> None:
     """Switches a model back to the attention that it had."""
-    from . import hf
-
-    hf.disable(model)
+    _switcher().disable(model)
 
 
 def compare(model: Any, inputs: Any, *, rounds: int = 1, **options: Any) -> "Comparison":
-    """Runs a Transformers model dense and sparse, and reports the speed and each output's change.
+    """Runs a model with and without dynattn, and reports the speed and each output's change.
 
-    `inputs` is a tensor, or the model's keywords. `options` are `enable`'s, and by default those
-    that the model is enabled with. Each side runs once for its outputs, and at least `rounds` more
-    times against the clock. The model is left as it was. Padding is left out of the figures. Both
-    sides' outputs are held at once; `logits_to_keep` among the inputs saves memory.
+    `inputs` is a tensor, a tuple of arguments or a mapping of keywords. `options` are `enable`'s,
+    and by default those that the model is enabled with. Each side runs once for its outputs, and at
+    least `rounds` more times against the clock. The model is left as it was. Tokens that an
+    `attention_mask` keyword marks as padding are left out of the figures. Both sides' outputs are
+    held at once; for a language model, `logits_to_keep` among the inputs saves memory.
     """
-    from . import hf
+    from ._switching.comparison import compare
 
-    return hf.compare(model, inputs, rounds=rounds, **options)
+    return compare(_switcher(), model, inputs, rounds, options)

@@ -3,8 +3,9 @@
 from importlib.util import find_spec
 
 
-def require_torch_extra() -> None:
-    for package in ("torch", "transformers"):
+def require_torch_extra(*packages: str) -> None:
+    """By default, both torch and Transformers."""
+    for package in packages or ("torch", "transformers"):
         if find_spec(package) is None:
             raise ModuleNotFoundError(
                 f"this needs {package}; install it with: pip install 'dynattn[torch]'", name=package

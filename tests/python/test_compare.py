@@ -7,7 +7,7 @@ from tiny_models import make_model
 
 import dynattn
 import dynattn.hf
-from dynattn.hf import _compare
+from dynattn._switching import comparison as _compare
 
 HARSH = {"method": "topk", "top_k": 4}
 IDS = torch.randint(5, 65, (2, 50), generator=torch.Generator().manual_seed(0))

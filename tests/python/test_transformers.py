@@ -253,8 +253,8 @@ def test_bad_options_leave_the_model_as_it_was():
     with pytest.raises(TypeError, match="is_causal"):
         dynattn.enable(model, is_causal=True)
     assert model.config._attn_implementation == "eager"
-    with pytest.raises(TypeError, match="Transformers model"):
-        dynattn.enable(torch.nn.Linear(1, 1))
+    with pytest.raises(TypeError, match=r"torch\.nn\.Module, not str"):
+        dynattn.enable("gpt2")
 
 
 def test_dropout_and_attention_weights_are_refused():

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .. import hf
-from ..hf._enable import evaluating
+from .._switching.switcher import evaluating
 from ..hf._identity import layer_names, name_of
 from ..hf._learned.inputs import LayerInput, keep_input, rotate, take_input
 from ..hf._learned.layer import Layer

@@ -6,19 +6,23 @@ require_torch_extra()
 
 from transformers import AttentionInterface, AttentionMaskInterface  # noqa: E402
 
+from .._switching.comparison import Comparison, Difference  # noqa: E402
+from .._switching.switch import AttentionCall, Switch  # noqa: E402
 from . import _attention, _masks  # noqa: E402
-from ._compare import Comparison, Difference, compare  # noqa: E402
-from ._enable import disable, enable, watch  # noqa: E402
-from ._switch import NAME, AttentionCall, Switch  # noqa: E402
+from ._enable import check_options, compare, disable, disabled, enable, enabled, watch  # noqa: E402
+from ._switch import NAME  # noqa: E402
 
 __all__ = [
     "AttentionCall",
     "Comparison",
     "Difference",
     "Switch",
+    "check_options",
     "compare",
     "disable",
+    "disabled",
     "enable",
+    "enabled",
     "watch",
 ]
 

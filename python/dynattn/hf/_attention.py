@@ -6,10 +6,12 @@ import torch
 
 from .._binding import attention
 from .._binding.pytorch import attention_in_model
-from ._caches import cache_for
+from .._switching.sdpa import with_blind_rows
+from ._batching import is_batched, packed_problem
+from ._caches import cache_keywords
 from ._keywords import check_idle, is_causal_unmasked, refusal
 from ._masks import Layout, LazyMask
-from ._switch import AttentionCall, switch_of
+from ._switch import interface_switch_of
 
 
 def _attention_for(query: torch.Tensor) -> Any:
@@ -47,23 +49,31 @@ def _run_padded_rows(
         )
 
 
-def _with_blind_rows(mask: torch.Tensor, value: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
-    """A row that an additive mask hides whole gets the mean value, as in eager and SDPA."""
-    blind = mask.amax(-1, keepdim=True) == torch.finfo(mask.dtype).min
-    mean = value.mean(2, keepdim=True).repeat_interleave(output.shape[1] // value.shape[1], 1)
-    return torch.where(blind, mean.to(output.dtype), output)
-
-
 def _takes_cache(options: dict[str, Any], key: torch.Tensor) -> bool:
     centered = options.get("predictor") in (None, "centered")
     return key.is_cpu and centered and options.get("method") in (None, "tile")
 
 
-def _checked_output(output: Any, call: AttentionCall) -> torch.Tensor | None:
-    shape = (*call.query.shape[:3], call.value.shape[3])
-    if output is None or (isinstance(output, torch.Tensor) and output.shape == shape):
-        return output
-    raise TypeError(f"an observer must return None, or for {call.layer} a tensor of shape {shape}")
+@torch.compiler.disable  # type: ignore[untyped-decorator,unused-ignore]
+def _attend_batch(
+    module: torch.nn.Module, operands: tuple[Any, ...], problem: dict[str, Any], others: Any
+) -> Any:
+    """One call for all the requests of a continuous batch, prompts and decoding steps alike."""
+    query, key, value = operands
+    key, value, layout, sequences = packed_problem(module, key, value, others)
+    (switch, name), problem = interface_switch_of(module), problem | layout
+    options, output = {}, None
+    if switch:
+        if switch._attachment:
+            raise refusal(module, "DSA's predictors do not work with continuous batching")
+        options = switch.options | switch._layer_options.get(name, {})
+        output = switch._observe(name, (query, key, value), problem, options)
+        options["stats"], switch._reached = switch.layers[name], True
+    if sequences and _takes_cache(options, key):  # a request's pages are only ever appended to
+        options |= {"sequences": sequences, "reports_changes": True}
+    if output is None:
+        output = attention(query, key, value, rows_first=True, **problem, **options)
+    return output.transpose(1, 2).contiguous()
 
 
 def attend(
@@ -82,7 +92,7 @@ def attend(
     sinks: torch.Tensor | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
-    switch, name = switch_of(module)
+    switch, name = interface_switch_of(module)
     check_idle(module, attention_mask, others, switch._inputs if switch else frozenset())
     if dropout and module.training:
         raise refusal(module, "it has no attention dropout; set that to 0 or call eval()")
@@ -92,11 +102,16 @@ def attend(
         # Softmax ignores a shift: lower a row's scores by its sink, and every sink is 0.
         position_bias = -sinks if position_bias is None else position_bias - sinks
         s_aux = sinks.new_zeros(query.shape[1])
+    problem = {"scale": scaling, "enable_gqa": True, "softcap": softcap, "sinks": s_aux}
+    problem |= {} if alibi_slopes is None else {"alibi_slopes": alibi_slopes}
+    if is_batched(others):
+        if position_bias is not None or attention_mask is not None:
+            raise refusal(module, "continuous batching cannot take its own mask or bias")
+        return _attend_batch(module, (query, key, value), problem, others), None
     if attention_mask is None and is_causal is None:
         is_causal = is_causal_unmasked(module)
     layout = _layout_of(attention_mask, bool(is_causal), query, key)
-    problem = {"scale": scaling, "enable_gqa": True, "softcap": softcap, "sinks": s_aux}
-    problem |= layout.keywords | ({} if alibi_slopes is None else {"alibi_slopes": alibi_slopes})
+    problem |= layout.keywords
     mask: Any = problem.get("attn_mask")
     additive = mask is not None and mask.is_floating_point()
     if position_bias is not None:
@@ -111,18 +126,15 @@ def attend(
     if not torch.compiler.is_compiling():
         if switch:
             stats = switch.layers[name]
-            if switch._observer:
-                operands = {"query": query, "key": key, "value": value}
-                call = AttentionCall(layer=name, **operands, problem=problem, options=dict(options))
-                output = _checked_output(switch._observer(call), call)
+            output = switch._observe(name, (query, key, value), problem, options)
             options["stats"] = stats
         trains = query.requires_grad or key.requires_grad or value.requires_grad
         if _takes_cache(options, key) and not trains:  # the backward pass must see the same keys
-            options["cache"] = cache_for(module, key, query.shape[2])
+            options |= cache_keywords(module, key, value, query.shape[2])
     if output is None:
         output = _attention_for(query)(query, key, value, rows_first=True, **problem, **options)
     if additive and s_aux is None and key.shape[2]:
-        output = _with_blind_rows(mask, value, output)
+        output = with_blind_rows(mask, value, output)
     if layout.padded_rows:
         output = output.clone() if output.requires_grad else output
         _run_padded_rows(layout, (query, key, value), problem, output)

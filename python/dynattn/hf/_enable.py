@@ -1,21 +1,29 @@
-"""Switching a model over and back, for good or for one block."""
+"""Switching a Transformers model over and back, through its attention interface."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from .._binding import attention, check_option_types
+from .._switching import comparison
+from .._switching.switch import Observer, Switch
+from .._switching.switcher import (
+    Mark,
+    Switcher,
+    check_attention_options,
+    check_module,
+    switches_in,
+)
+from ._batching import allow_batching, forget_manager
 from ._bloom import adapt_bloom
 from ._caches import HOOK, stop_following
 from ._configs import OwnConfigs
 from ._keywords import inputs_of
 from ._learned.predictors import Attachment
 from ._profiles import options_by_layer, take_profile
-from ._switch import MARK, NAME, Observer, Switch, switch_of, unserved, uses_interface
+from ._switch import NAME, InterfaceSwitch, check_reachable, uses_interface
 
 
 def _take_predictors(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
@@ -34,152 +42,131 @@ def _take_predictors(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     return others, predictors
 
 
-def check_options(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """Raises now what the first forward pass would. Gives `attention`'s options, and predictors."""
-    options, predictors = _take_predictors(options)
-    if "cache" in options:
-        raise TypeError("cache is not an option of enable, which keeps its own")
-    heads = len(options["head_factors"]) if options.get("head_factors") is not None else 1
-    check_option_types(options, heads)
-    nothing = np.zeros((1, heads, 0, 1), np.float32)
-    attention(nothing, nothing, nothing, **options)
-    return options, predictors
+def check_options(**options: Any) -> None:
+    """Raises what `enable` would for these options, with no need to load a model first."""
+    check_attention_options(_take_predictors(take_profile(options)[0])[0])
 
 
-def check_model(model: torch.nn.Module) -> None:
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    kinds = {type(module) for module in modules if isinstance(module, PreTrainedModel)}
-    if not kinds:
-        raise TypeError(f"model must be a Transformers model, not {type(model).__name__}")
-    if not any(uses_interface(kind.__module__) for kind in kinds):
-        raise NotImplementedError(unserved(type(model).__name__))
-
-
-def _make_switch(model: torch.nn.Module, given: dict[str, Any]) -> Switch:
-    """Checks everything, and changes nothing."""
-    check_model(model)
-    options, profile = take_profile(given)
-    options, predictors = check_options(options)
-    return Switch(
-        options=options,
-        _given=given | ({"profile": profile} if profile else {}),
-        _inputs=inputs_of(model),
-        _layer_options=options_by_layer(profile, model) if profile else {},
-        _attachment=None if predictors is None else Attachment(predictors, model),
-    )
-
-
-def _mark(module: torch.nn.Module, mark: tuple[Switch, str] | None) -> None:
-    vars(module).pop(MARK, None)
-    if mark:
-        vars(module)[MARK] = mark
-    adapt_bloom(module, mark is not None)
-
-
-def _attach(model: torch.nn.Module, switch: Switch) -> None:
-    switch._configs = OwnConfigs(model, lambda _: NAME)
-    for name, module in model.named_modules():
-        _mark(module, (switch, name))
-    switch._hooks += switch._attachment.add_hooks() if switch._attachment else []
-    switch._hooks.append(model.register_forward_hook(switch._check_reached))
-
-
-def _detach(model: torch.nn.Module, switch: Switch) -> None:
-    if switch._configs:
-        switch._configs.give_back(model)
-    while switch._hooks:
-        switch._hooks.pop().remove()
-
-
-def _switches(model: torch.nn.Module) -> set[Switch]:
-    return {switch for module in model.modules() if (switch := switch_of(module)[0])}
+def _has_interface(model: torch.nn.Module) -> bool:
+    kinds = {type(module) for module in model.modules() if isinstance(module, PreTrainedModel)}
+    return any(uses_interface(kind.__module__) for kind in kinds)
 
 
 def _stock_configs(model: torch.nn.Module) -> OwnConfigs:
     """The attention from before any switch, or Transformers' default if that was dynattn too."""
     default = "sdpa" if getattr(model, "_supports_sdpa", False) else "eager"
-    records = [switch._configs for switch in _switches(model) if switch._configs]
+    records = [x._configs for x in switches_in(model) if isinstance(x, InterfaceSwitch)]
 
     def choose(config: Any) -> str | None:
-        choices = config._attn_implementation, *(x.choice_before(config) for x in records)
+        choices = config._attn_implementation, *(x.choice_before(config) for x in records if x)
         return next((choice for choice in choices if choice != NAME), default)
 
     return OwnConfigs(model, choose)
 
 
-def enable(model: torch.nn.Module, **options: Any) -> Switch:
-    """See `dynattn.enable`. Enabling again replaces the options."""
-    switch = _make_switch(model, options)
-    for earlier in _switches(model):
-        _detach(model, earlier)
-    _attach(model, switch)
-    return switch
-
-
-def disable(model: torch.nn.Module) -> None:
-    """See `dynattn.disable`. A model that was loaded with dynattn gets Transformers' default."""
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"model must be a Transformers model, not {type(model).__name__}")
-    for switch in _switches(model):
-        _detach(model, switch)
-    for module in model.modules():
-        _mark(module, None)
-        stop_following(module)
+def _is_loaded_by_name(model: torch.nn.Module) -> bool:
     configs = (getattr(module, "config", None) for module in model.modules())
-    if any(getattr(config, "_attn_implementation", None) == NAME for config in configs):
-        _stock_configs(model)
+    return any(getattr(config, "_attn_implementation", None) == NAME for config in configs)
 
 
-@contextmanager
-def _restoring_marks(model: torch.nn.Module) -> Iterator[None]:
-    before = [(x, vars(x).get(MARK), HOOK in vars(x)) for x in model.modules()]
-    try:
-        yield
-    finally:
-        for module, mark, followed in before:
-            _mark(module, mark)
-            if not followed:
+class _TransformersSwitcher(Switcher):
+    """Uses the attention interface wherever a model has it, and intercepts calls elsewhere."""
+
+    def make_switch(self, model: torch.nn.Module, given: dict[str, Any]) -> Switch:
+        check_module(model)
+        if not _has_interface(model):
+            check_reachable(model)
+            return super().make_switch(model, given)
+        options, profile = take_profile(given)
+        options, predictors = _take_predictors(options)
+        check_attention_options(options)
+        return InterfaceSwitch(
+            options=options,
+            _given=given | ({"profile": profile} if profile else {}),
+            _inputs=inputs_of(model),
+            _layer_options=options_by_layer(profile, model) if profile else {},
+            _attachment=None if predictors is None else Attachment(predictors, model),
+        )
+
+    def intercepts(self, module: torch.nn.Module, switch: Switch) -> bool:
+        if not isinstance(switch, InterfaceSwitch):
+            return True
+        is_served = type(module).__module__.startswith(("transformers.", "dynattn."))
+        return not (is_served or isinstance(module, PreTrainedModel) or switch._attachment)
+
+    def mark(self, module: torch.nn.Module, mark: Mark) -> None:
+        super().mark(module, mark)
+        adapt_bloom(module, mark is not None)
+        allow_batching(module, mark is not None and isinstance(mark[0], InterfaceSwitch))
+
+    def attach(self, model: torch.nn.Module, switch: Switch) -> None:
+        if isinstance(switch, InterfaceSwitch):
+            switch._configs = OwnConfigs(model, lambda _: NAME)
+            switch._hooks += switch._attachment.add_hooks() if switch._attachment else []
+        super().attach(model, switch)
+
+    def detach(self, model: torch.nn.Module, switch: Switch) -> None:
+        if isinstance(switch, InterfaceSwitch) and switch._configs:
+            switch._configs.give_back(model)
+        super().detach(model, switch)
+
+    def disable(self, model: torch.nn.Module) -> None:
+        super().disable(model)
+        for module in model.modules():
+            stop_following(module)
+            forget_manager(module)
+        if _is_loaded_by_name(model):
+            _stock_configs(model)
+
+    @contextmanager
+    def restoring_marks(self, model: torch.nn.Module) -> Iterator[None]:
+        unfollowed = [module for module in model.modules() if HOOK not in vars(module)]
+        try:
+            with super().restoring_marks(model):
+                yield
+        finally:
+            for module in unfollowed:
                 stop_following(module)
 
-
-@contextmanager
-def switched(
-    model: torch.nn.Module, options: dict[str, Any], observer: Observer | None = None
-) -> Iterator[Switch]:
-    """`enable` for one block, over whatever the model had."""
-    switch = _make_switch(model, options)
-    switch._observer = observer
-    with _restoring_marks(model):
-        _attach(model, switch)
-        try:
-            yield switch
-        finally:
-            _detach(model, switch)
-
-
-@contextmanager
-def unswitched(model: torch.nn.Module) -> Iterator[None]:
-    """`disable` for one block."""
-    with _restoring_marks(model):
+    @contextmanager
+    def unswitched(self, model: torch.nn.Module) -> Iterator[None]:
         configs = _stock_configs(model)
         try:
-            for module in model.modules():
-                _mark(module, None)
-            yield
+            with super().unswitched(model):
+                yield
         finally:
             configs.give_back(model)
 
 
-@contextmanager
-def evaluating(model: torch.nn.Module) -> Iterator[None]:
-    """`eval()` for one block."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+SWITCHER = _TransformersSwitcher()
+
+
+def enable(model: torch.nn.Module, **options: Any) -> Switch:
+    """See `dynattn.enable`. Enabling again replaces the options."""
+    return SWITCHER.enable(model, options)
+
+
+def disable(model: torch.nn.Module) -> None:
+    """See `dynattn.disable`. A model that was loaded with dynattn gets Transformers' default."""
+    SWITCHER.disable(model)
+
+
+def compare(
+    model: torch.nn.Module, inputs: Any, *, rounds: int = 1, **options: Any
+) -> comparison.Comparison:
+    """See `dynattn.compare`."""
+    return comparison.compare(SWITCHER, model, inputs, rounds, options)
+
+
+def enabled(model: torch.nn.Module, **options: Any) -> AbstractContextManager[Switch]:
+    """`enable` for one `with` block. Afterwards the model is as it was."""
+    return SWITCHER.switched(model, SWITCHER.make_switch(model, options))
+
+
+def disabled(model: torch.nn.Module) -> AbstractContextManager[None]:
+    """`disable` for one `with` block. Afterwards the model is as it was."""
+    check_module(model)
+    return SWITCHER.unswitched(model)
 
 
 def watch(
@@ -192,4 +179,6 @@ def watch(
     """
     if not callable(observer):
         raise TypeError(f"observer must be a function of an AttentionCall, not {observer!r}")
-    return switched(model, options, observer)
+    switch = SWITCHER.make_switch(model, options)
+    switch._observer = observer
+    return SWITCHER.switched(model, switch)

@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 
 from ._masks import LazyMask
 
+PLACE = "dynattn_place"  # added by our paged cache, in continuous batching
 # The mask holds what these say. They are there for kernels that take no mask.
 _IN_THE_MASK = {"sliding_window", "position_ids", "seq_idx", "max_length_q", "max_length_k"}
 # So it does for these, if there is one.
@@ -22,6 +23,8 @@ _FOR_OTHERS = {
     # What to return and keep.
     *("output_hidden_states", "output_router_logits", "return_dict", "logits_to_keep"),
     *("use_cache", "cache_position", "deterministic"),
+    # Continuous batching's, for its cache and its sampling.
+    *("write_index", "read_index", "logits_indices", "logits_processor_args", PLACE),
     # The loss.
     *("labels", "shift_labels", "num_items_in_batch", "return_loss"),
     # What tokenizers and processors give.
@@ -66,7 +69,7 @@ def check_idle(
             if value:
                 raise refusal(module, "output_attentions needs every score, and it computes few")
         elif name in _PACKING:
-            if mask is None:
+            if mask is None and PLACE not in keywords:
                 raise refusal(module, f"it packs sequences by {name}, with no mask")
         elif name in _CHOSEN_KEYS:
             if mask is None or isinstance(mask, LazyMask):

@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 
 import dynattn
 import dynattn.hf
-from dynattn.hf._compare import _tensors
+from dynattn._switching.comparison import _tensors
 
 from . import configs, feeds
 from .exceptions import UNUSED

@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from ... import dsa
-from ...hf._enable import switched
+from ... import dsa, hf
 from ..tasks.task import Inputs
 from .lessons import batches, count_tokens
 from .losses import blocks_of, distance, trace
@@ -36,7 +35,7 @@ class Student:
         """One step, which moves each weight by up to about `rate` of its tensor's size."""
         tokens = sum(map(count_tokens, lesson))
         self._optimizer.zero_grad()
-        with switched(self.model, self.options), torch.autocast("cpu", enabled=in_bf16):
+        with hf.enabled(self.model, **self.options), torch.autocast("cpu", enabled=in_bf16):
             for inputs in batches(lesson):
                 with torch.no_grad():
                     wanted = trace(self.teacher, inputs)

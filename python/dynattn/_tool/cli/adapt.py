@@ -106,7 +106,7 @@ def command(
     check_new_folder("--output", output)
     guard_outputs([("--output", output, ()), ("--resume", resume, ())], [text, held_out], model)
     with showing_progress("Adapting") as progress:
-        from ...hf._enable import check_options
+        from ... import hf
         from ..adapting.course import PREDICTORS_NAME, PROFILE_NAME, TASKS, Course, adapt, hold_out
         from ..tasks.evaluate import load_task, task_for
         from ..tasks.models import load_config
@@ -114,7 +114,7 @@ def command(
 
         load = {"profile": str(output / PROFILE_NAME)}
         load |= {"predictors": str(output / PREDICTORS_NAME)} if fitting else {}
-        check_options(options | {"predictors": load.get("predictors")})
+        hf.check_options(**options | {"predictors": load.get("predictors")})
         if (chosen := task_for(load_config(model), task)) not in TASKS:
             raise ValueError(f"adapt takes the tasks {', '.join(TASKS)}, and not {chosen}")
 

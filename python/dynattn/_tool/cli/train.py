@@ -23,12 +23,11 @@ def _train(
     fitting: dict[str, Any],
     measuring: dict[str, Any],
 ) -> dict[str, Any]:
-    from ... import dsa
-    from ...hf._enable import check_options
+    from ... import dsa, hf
     from ..tasks.models import choose_length, load_config, load_model, load_tokenizer
     from ..tasks.text import load_text, token_windows
 
-    check_options({"predictors": output, **measuring})
+    hf.check_options(predictors=output, **measuring)
     prose = load_text(text)
     config, tokenizer = load_config(name), load_tokenizer(name)
     if config.is_encoder_decoder:

@@ -10,11 +10,8 @@ from typing import Any
 import torch
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from ... import hf, methods
-from ..._binding import Stats
+from ... import Stats, hf, methods
 from ..._measure import cpu_name
-from ...hf._enable import switched, unswitched
-from ...hf._switch import unserved
 from .task import Tally, Task, add_tally
 
 Progress = Callable[[float], None]  # told the fraction done
@@ -77,11 +74,12 @@ def clocked(model: Any, side: Side, progress: Progress = lambda _: None) -> Iter
 
 @contextmanager
 def running(model: Any, side: Side) -> Iterator[hf.Switch | None]:
-    chosen = unswitched(model) if side.options is None else switched(model, side.options)
+    chosen = hf.disabled(model) if side.options is None else hf.enabled(model, **side.options)
     with chosen as switch, torch.inference_mode():
         yield switch
     if switch and not switch.layers:  # a task that runs part of the model passes the switch's check
-        raise NotImplementedError(unserved(type(model).__name__))
+        why = "; ".join(switch.fallbacks) or "it computes attention itself"
+        raise NotImplementedError(f"dynattn served no call of {type(model).__name__}: {why}")
 
 
 def run_side(model: Any, task: Task, sample: Any, side: Side, progress: Progress) -> Any:

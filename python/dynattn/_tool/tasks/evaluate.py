@@ -5,8 +5,7 @@ from typing import Any
 
 import transformers
 
-from ...hf._enable import check_options
-from ...hf._profiles import take_profile
+from ... import hf
 from .answering import QuestionAnswering
 from .classification import ImageClassification, TextClassification
 from .comparison import Progress, Side, State, compare, report_machine, report_pair
@@ -85,7 +84,7 @@ def load_task(model_name: str, name: str | None, source: Source) -> tuple[Task, 
 def check_settings(settings: list[dict[str, Any]]) -> None:
     """Reports a mistake in any options of `enable` before the weights load."""
     for options in settings:
-        check_options(take_profile(options)[0])
+        hf.check_options(**options)
 
 
 def evaluate(

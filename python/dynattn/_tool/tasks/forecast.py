@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from ...hf._enable import check_model
 from .comparison import Progress, Side, clocked, report_machine, running
 from .evaluate import TASKS, task_for
 from .logits import continue_text
@@ -42,7 +41,8 @@ class Times:
 
 
 def _times(dense: Side, sparse: Side) -> Times:
-    assert sparse.attention_seconds is not None
+    if sparse.attention_seconds is None:
+        raise ValueError("this model's attention cannot be timed apart; time it with dynattn eval")
     rest = sparse.model_seconds - sparse.attention_seconds
     if dense.attention_seconds is None:  # eager attention cannot be timed apart
         return Times(max(dense.model_seconds - rest, 0), sparse.attention_seconds, rest)
@@ -115,7 +115,6 @@ def forecast(
     if len(window) < min(length, SHORTEST):
         raise ValueError(f"the text has {len(window)} tokens, and needs {min(length, SHORTEST)}")
     model = load_model(name, TASKS[task].auto_class if decodes else "AutoModel", dtype)
-    check_model(model)
     began = time.monotonic()
     with torch.inference_mode():  # reads the weights in
         model(input_ids=window[None, :2])

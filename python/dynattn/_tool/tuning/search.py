@@ -8,7 +8,6 @@ import torch
 
 from ... import hf, methods
 from ..._formats.profiles import Profile
-from ...hf._enable import check_options
 from ...hf._identity import layer_names, sample_weights
 from ...hf._profiles import RUNNING_OPTIONS
 from ..tasks.comparison import Progress, Side, part_of, run_side
@@ -55,9 +54,9 @@ def starting_options(options: dict[str, Any]) -> dict[str, Any]:
     if "predictors" in options:
         raise ValueError("tune cannot search with learned predictors; try compare --run instead")
     options = {"method": methods()[0]} | options
-    check_options(options)
+    hf.check_options(**options)
     try:
-        check_options(options | {"head_factors": [1.0]})
+        hf.check_options(**options | {"head_factors": [1.0]})
     except ValueError:
         raise ValueError(f"method {options['method']} has no threshold to tune") from None
     if options["method"] == "tile" and "threshold" not in options:

@@ -1,18 +1,18 @@
 """Runs a model with its own attention and with dynattn, on the user's inputs."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import torch
-import transformers
 
 from .._binding import Stats, whole_number
 from .._measure import race
-from ._enable import check_model, evaluating, switched, unswitched
-from ._switch import switch_of
+from .switch import NO_CALL, describe_fallbacks, switch_of
+from .switcher import Switcher, check_module, evaluating
 
 _ROWS_AT_ONCE = 256
 _LEAST_SECONDS = 0.5  # of timing, so that a quick model gets more rounds
@@ -39,6 +39,8 @@ class Comparison:
     sparse_seconds: float
     stats: Stats
     outputs: dict[str, Difference]
+    fallbacks: Counter[str] = field(default_factory=Counter)
+    """The calls of one run that were left to PyTorch, counted by their reason."""
 
     @property
     def speedup(self) -> float:
@@ -57,7 +59,10 @@ class Comparison:
                 for name, x in self.outputs.items()
             ),
         ]
-        if not self.stats.paths["sparse"]:
+        lines += (f"{line[0].upper()}{line[1:]}." for line in describe_fallbacks(self.fallbacks))
+        if not self.stats.paths and not self.fallbacks:
+            lines.append(f"Both sides ran the same code: {NO_CALL.format('the model')}.")
+        elif not self.stats.paths["sparse"]:
             lines.append(f"Every call ran dense. {self.stats.note}".strip())
         return "\n".join(lines)
 
@@ -67,6 +72,8 @@ def _tensors(output: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(output, torch.Tensor):
         if output.is_floating_point() and output.numel():
             yield name or "output", output
+    elif is_dataclass(output) and not isinstance(output, Mapping):
+        yield from _tensors(vars(output), name)
     elif isinstance(output, Mapping | tuple | list):
         for key, part in output.items() if isinstance(output, Mapping) else enumerate(output):
             yield from _tensors(part, f"{name}.{key}" if name else str(key))
@@ -101,25 +108,30 @@ def _difference(dense: torch.Tensor, sparse: torch.Tensor) -> Difference:
 
 
 def _as_arguments(inputs: Any) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
-    if isinstance(inputs, torch.Tensor):
-        return (inputs,), {}
-    if not isinstance(inputs, Mapping):
+    if not isinstance(inputs, torch.Tensor | tuple | Mapping):
         raise TypeError(
-            "inputs must be a tensor, or the model's keywords as a tokenizer or processor gives "
-            f"them, not {type(inputs).__name__}"
+            "inputs must be a tensor, a tuple of the model's arguments, or a mapping of its "
+            f"keywords, not {type(inputs).__name__}"
         )
-    if any(isinstance(item, transformers.Cache) for item in inputs.values()):
+    inputs = (inputs,) if isinstance(inputs, torch.Tensor) else inputs
+    arguments, keywords = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
+    # Transformers' caches are known by this method, so that it need not be imported.
+    if any(hasattr(item, "get_seq_length") for item in (*arguments, *keywords.values())):
         raise ValueError("inputs cannot hold a key cache, since each run would add to it")
-    return (), inputs
+    return arguments, keywords
 
 
-def compare(model: torch.nn.Module, inputs: Any, *, rounds: int = 1, **options: Any) -> Comparison:
+def compare(
+    switcher: Switcher, model: torch.nn.Module, inputs: Any, rounds: int, options: dict[str, Any]
+) -> Comparison:
     """See `dynattn.compare`."""
-    check_model(model)
+    check_module(model)
     arguments, keywords = _as_arguments(inputs)
     rounds = whole_number(rounds, "rounds", 1)
     if not options and (present := switch_of(model)[0]):
         options = present._given
+    switch = switcher.make_switch(model, options)
+    switch._warned = True  # the report says it
 
     def run() -> Any:
         output = model(*arguments, **keywords)
@@ -128,11 +140,12 @@ def compare(model: torch.nn.Module, inputs: Any, *, rounds: int = 1, **options: 
         return output
 
     def side(name: str) -> AbstractContextManager[Any]:
-        return unswitched(model) if name == "dense" else switched(model, options)
+        return switcher.unswitched(model) if name == "dense" else switcher.switched(model, switch)
 
     with evaluating(model), torch.no_grad():
-        with side("sparse") as switch:
+        with side("sparse"), torch.random.fork_rng(devices=[]):  # both draw the same noise
             sparse = dict(_tensors(run()))
+        stats, fallbacks = switch.stats, switch.fallbacks.copy()
         with side("dense"):
             dense = dict(_tensors(run()))
         seconds = race({"dense": run, "sparse": run}, rounds, _LEAST_SECONDS, within=side)
@@ -145,6 +158,7 @@ def compare(model: torch.nn.Module, inputs: Any, *, rounds: int = 1, **options: 
     return Comparison(
         dense_seconds=statistics.median(seconds["dense"]),
         sparse_seconds=statistics.median(seconds["sparse"]),
-        stats=switch.stats,
+        stats=stats,
+        fallbacks=fallbacks,
         outputs=outputs,
     )
