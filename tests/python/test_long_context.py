@@ -156,7 +156,7 @@ def test_an_interrupted_run_resumes(run_command, model, monkeypatch, command, ru
         (lambda: Path("a.txt").write_text(words(400, 1)), [], r"other settings \(data"),
         (lambda: save_model("model", "LlamaForCausalLM", 1), [], r"other settings \(model"),
         (lambda: Path("p").write_text("my notes"), [], "not a usable progress file"),
-        (lambda: edit(version=2.0), [], "needs a newer dynattn"),
+        (lambda: edit(version=3.0), [], "needs a newer dynattn"),
         (lambda: edit(done=9), [], "9 samples as done"),
         (lambda: edit(sides=[{}]), [], "lacks 'method'"),
         (None, ["--resume", "a.txt"], "would overwrite"),

@@ -9,6 +9,8 @@ from PIL import Image
 from tiny_models import make_model, make_tokenizer, save_model, words
 
 from dynattn._tool.tasks.answering import _passages
+from dynattn._tool.tasks.folders import list_files
+from dynattn._tool.tasks.media import _read_image
 from dynattn._tool.tasks.squad import Question, exact_match, f1
 from dynattn._tool.tasks.tables import read_rows
 
@@ -182,6 +184,40 @@ def test_images_are_labelled_by_their_folders(evaluate, tmp_path):
     assert "'dog' is not a class" in refusal(evaluate, "--data", photos)
     (photos / "dog" / "e.png").write_text("cut short")
     assert "cannot read image" in refusal(evaluate, "--data", photos / "dog")
+
+
+def test_linked_folders_are_read_once_and_broken_links_are_named(tmp_path):
+    for name in ("data/cat", "elsewhere/dog"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "a.png").touch()
+    data = tmp_path / "data"
+    (data / "dog").symlink_to(tmp_path / "elsewhere/dog")
+    (data / "cat/loop").symlink_to(data)
+    assert list_files(data, (".png",)) == [data / "cat/a.png", data / "dog/a.png"]
+    (data / "bird").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(ValueError, match="bird is a broken link"):
+        list_files(data, (".png",))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm"])
+def test_sixteen_bit_images_keep_their_greys(tmp_path, suffix):
+    ramp, path = np.arange(256, dtype=np.uint16).reshape(16, 16), tmp_path / f"a{suffix}"
+    Image.fromarray(ramp * 257).save(path)
+    assert np.array_equal(np.asarray(_read_image(path)), np.stack([ramp] * 3, -1))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_pixels_of_unknown_range_are_refused(tmp_path, dtype):
+    Image.fromarray(np.ones((4, 4), dtype)).save(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match="range is unknown"):
+        _read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_encodings_are_refused(tmp_path, encoding):
+    (tmp_path / "a").write_text("text\nhello\n", encoding)
+    with pytest.raises(ValueError, match="not UTF-8"):
+        read_rows(tmp_path / "a", ())
 
 
 def test_a_model_without_the_tasks_head_is_refused(evaluate, tmp_path):

@@ -3,6 +3,8 @@
 import os
 import resource
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -89,6 +91,9 @@ def test_a_data_folder_and_files_named_in_options_are_inputs_too(run_command):
     Path("photos/cat/a.png").write_text("the only copy")
     output = ("--output", "photos/cat/a.png")
     assert_refused(run_command, "show", "model", "--data", "photos", *output)
+    Path("linked").mkdir()
+    Path("linked/cat").symlink_to("../photos/cat")
+    assert_refused(run_command, "show", "model", "--data", "linked", *output)
     assert_refused(run_command, "compare", "--run", "dsa predictors=photos/cat/a.png", *output)
 
 
@@ -99,6 +104,26 @@ def test_an_interrupted_write_leaves_the_old_file_alone():
         partial.with_name(".tmpXYZ").write_text("a writer's own temporary file")
         raise KeyboardInterrupt
     assert ([*Path().iterdir()], Path("a").read_text()) == ([Path("a")], "old")
+
+
+def test_the_next_write_removes_a_killed_writers_folder_and_no_running_ones():
+    program = """if True:
+        import pathlib, sys
+        from dynattn._formats.files import replacing
+        with replacing(pathlib.Path("a")) as partial:
+            partial.write_text("half")
+            print(partial, flush=True)
+            sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    Path(".dynattn-settings.d").mkdir()
+    os.utime(".dynattn-settings.d", (0, 0))
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as writer:
+        partial = Path(writer.stdout.readline().strip())
+        write_text(Path("b"), "")
+        assert partial.read_text() == "half"
+        writer.kill()
+    write_text(Path("b"), "")
+    assert sorted(x.name for x in Path().iterdir()) == [".dynattn-settings.d", "b"]
 
 
 def test_a_writer_that_makes_nothing_replaces_nothing():

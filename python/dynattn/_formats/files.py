@@ -1,11 +1,11 @@
 """Reading users' text, and the one way to write a file: whole or not at all, and over no input."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+
+from .scratch import scratch_beside
 
 MAX_TEXT_BYTES = 1 << 30
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
@@ -13,17 +13,36 @@ PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 Output = tuple[str, Path | None, tuple[str, ...]]
 """A flag, its path if given, and the suffixes allowed, or none for any."""
 
-_scratch_folders: set[str] = set()
-
 
 def read_text(path: Path) -> str:
     """UTF-8, with or without a byte-order mark, and with any line ends."""
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(f"{path} is over the limit of 1 GiB")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text (see byte {error.start}); convert it") from None
+    if "\0" in text:  # UTF-16 with no byte-order mark is valid UTF-8 too
+        raise ValueError(f"{path} is not UTF-8 text (it has NUL bytes, as UTF-16 has); convert it")
+    return text
+
+
+def files_under(
+    folder: Path, skips_hidden: bool = False, _ancestors: tuple[object, ...] = ()
+) -> Iterator[Path]:
+    """All but the folders, broken links included. It follows links, except back to an ancestor.
+
+    Unlike `rglob`, it raises for a folder that it cannot read.
+    """
+    if (identity := _identity(folder)) in _ancestors:
+        return
+    for path in sorted(folder.iterdir()):
+        if skips_hidden and path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from files_under(path, skips_hidden, (*_ancestors, identity))
+        else:
+            yield path
 
 
 def _identity(path: Path) -> object:
@@ -64,22 +83,6 @@ def check_outputs(outputs: Iterable[Output], inputs: Iterable[str | Path | None]
 
 
 @contextmanager
-def _scratch_beside(target: Path, path: Path) -> Iterator[Path]:
-    """Gives `path`'s name in a new folder, which goes afterwards. An error there names `path`."""
-    folder = tempfile.mkdtemp(prefix=".dynattn-", dir=target.parent)
-    _scratch_folders.add(folder)
-    try:
-        yield Path(folder, path.name)
-    except OSError as error:
-        if not str(error.filename or folder).startswith(folder):
-            raise
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        _scratch_folders.discard(folder)
-
-
-@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write, with the same name, that takes `path`'s place only on success.
 
@@ -87,7 +90,7 @@ def replacing(path: Path) -> Iterator[Path]:
     symbolic link is written through. An old file keeps its mode, and a new one gets the umask's.
     """
     target = _check_writable(path)
-    with _scratch_beside(target, path) as partial:
+    with scratch_beside(target, path) as partial:
         partial.touch()
         mode = (target if target.exists() else partial).stat().st_mode & 0o777
         partial.unlink()  # so that a writer which makes nothing replaces nothing
@@ -110,7 +113,7 @@ def check_new_folder(flag: str, path: Path) -> None:
 def creating_folder(path: Path) -> Iterator[Path]:
     """Gives a folder to fill, which becomes `path` only on success."""
     target = Path(os.path.realpath(path))
-    with _scratch_beside(target, path) as partial:
+    with scratch_beside(target, path) as partial:
         partial.mkdir()
         yield partial
         partial.rename(target)
@@ -119,10 +122,3 @@ def creating_folder(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
-
-
-def remove_unfinished() -> None:
-    """For a process that is about to end without unwinding, while a writer may still run."""
-    for folder in _scratch_folders.copy():
-        with suppress(OSError):  # renamed first, so that the writer can add nothing to it
-            shutil.rmtree(Path(folder).rename(f"{folder}-abandoned"))

@@ -2,24 +2,23 @@
 
 import copy
 import itertools
+import sys
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ... import dsa
-from ..._formats.files import creating_folder
-from ..._formats.profiles import Profile, write_profile
+from ..._formats.profiles import Profile
 from ..tasks.comparison import Progress, Side, part_of, run_side
-from ..tasks.models import load_tokenizer
 from ..tasks.task import Inputs, Task, add_tally
 from .checkpoint import count_done, describe_settings, restore, write_checkpoint
 from .lessons import lessons, some_of
 from .losses import blocks_of
+from .saving import Saver
 from .student import Student
 
 TASKS = ("perplexity", "masked", "classification", "qa")
-PROFILE_NAME, PREDICTORS_NAME = "profile.json", "predictors.safetensors"
 _HELD_OUT_SHARE = 8
 _MOST_HELD_OUT = 256
 _FITTING_TOKENS = 8192
@@ -78,13 +77,12 @@ def _enrol(teacher: Any, inputs: list[Inputs], course: Course) -> Student:
     return Student(teacher, course.options, predictors)
 
 
-def _save(student: Student, name: str, profile: Profile, output: Path) -> None:
-    with creating_folder(output) as folder:
-        student.model.save_pretrained(folder)
-        load_tokenizer(name).save_pretrained(folder)
-        write_profile(profile, folder / PROFILE_NAME)
-        if student.predictors:
-            student.predictors.save(folder / PREDICTORS_NAME, student.model)
+def _keep_checkpoint(path: Path, student: Student, settings: dict[str, Any], done: int) -> None:
+    """A failure must not end the run, which would lose the very steps that it was to keep."""
+    try:
+        write_checkpoint(path, student, settings, done)
+    except (OSError, ValueError) as error:
+        print(f"dynattn: {error}; training goes on without this checkpoint", file=sys.stderr)
 
 
 def adapt(
@@ -100,7 +98,8 @@ def adapt(
     inputs = [x for sample in task.samples for x in task.inputs(sample)]
     teacher = task.load_model(name)
     settings = describe_settings(teacher, inputs, asdict(course))
-    done = count_done(resume, settings) if resume and resume.exists() else 0
+    done = count_done(resume, settings, teacher) if resume and resume.exists() else 0
+    saver = Saver(name, task.load_model(name, "auto"), output)
     student = _enrol(teacher, inputs, course)
     dense: list[Any] = []
     before = _score(student, held_out, dense, part_of(progress, 0, 10))
@@ -112,11 +111,12 @@ def adapt(
         student.learn(lesson, course.rate_at(step), course.bf16)
         is_due = time.monotonic() - written >= _SECONDS_BETWEEN_CHECKPOINTS
         if resume and (is_due or step + 1 == course.steps):
-            write_checkpoint(resume, student, settings, step + 1)
+            _keep_checkpoint(resume, student, settings, step + 1)
             written = time.monotonic()
         progress(0.1 + 0.8 * (step + 1) / course.steps)
+    saver.round_weights(student)
     after = _score(student, held_out, dense, part_of(progress, 9, 10))
     scores = {"dense": before["dense"], "before": before["sparse"], "after": after["sparse"]}
     record = {"steps": course.steps, "tokens": course.tokens, "rate": course.rate} | scores
-    _save(student, name, Profile(name, course.options, record, {}, []), output)
+    saver.save(student, Profile(name, course.options, record, {}, []))
     return record

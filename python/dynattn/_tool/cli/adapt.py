@@ -107,7 +107,8 @@ def command(
     guard_outputs([("--output", output, ()), ("--resume", resume, ())], [text, held_out], model)
     with showing_progress("Adapting") as progress:
         from ... import hf
-        from ..adapting.course import PREDICTORS_NAME, PROFILE_NAME, TASKS, Course, adapt, hold_out
+        from ..adapting.course import TASKS, Course, adapt, hold_out
+        from ..adapting.saving import PREDICTORS_NAME, PROFILE_NAME
         from ..tasks.evaluate import load_task, task_for
         from ..tasks.models import load_config
         from ..tasks.task import Source

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich import box
@@ -77,22 +77,37 @@ def _print_scores(scores: list[dict[str, Any]], method: str) -> None:
             console().print(line.format_map(score))
 
 
-def print_report(report: dict[str, Any]) -> None:
-    table = Table("", f"dense ({report['baseline']})", report["method"], "change", box=box.SIMPLE)
+def _print_results(report: dict[str, Any], heading: str, dense: str) -> None:
+    table = Table("", dense, report["method"], "change", box=box.SIMPLE)
     for column in table.columns[1:]:
         column.justify = "right"
     for name, sparse in report["sparse"].items():
         label = LABELS.get(name, name.replace("_", " "))
         table.add_row(label, *score_cells(name, report["dense"][name], sparse))
     out = console()
-    out.print(describe_data(report))
+    out.print(heading)
     out.print(table)
     if "steps" in report:
         rates = (report["steps"] / report[side]["model_seconds"] for side in ("dense", "sparse"))
         out.print("Tokens a second: {:.1f} dense, {:.1f} sparse".format(*rates))
     if "scores" in report:
         _print_scores(report["scores"], report["method"])
-    out.print("{cpu}, {isa}, threads: {threads}".format_map(report))
+
+
+def print_report(report: dict[str, Any]) -> None:
+    _print_results(report, describe_data(report), f"dense ({report['baseline']})")
+    console().print("{cpu}, {isa}, threads: {threads}".format_map(report))
+
+
+def _show_earlier(report: dict[str, Any], path: Path | None, as_json: bool) -> NoReturn:
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print_results(report, f"{path}: {report['windows']} {report['unit']} so far", "dense")
+    raise ValueError(
+        f"those are the results that dynattn {report['written_by']} left in {path}; "
+        "this release cannot add to them, so give --resume a new file to run again"
+    )
 
 
 def command(
@@ -154,6 +169,7 @@ def command(
     guard_outputs([("--resume", resume, ())], [text, *files_named(options)], model)
     with showing_progress("Running dense and sparse") as progress:
         from ..tasks.evaluate import check_settings, evaluate, load_task
+        from ..tasks.resuming import earlier_results
         from ..tasks.task import Source
 
         check_settings([options])
@@ -161,7 +177,11 @@ def command(
             text, length, windows, skip, column_names(columns), image_size, seed, questions
         )
         work, heading = load_task(model, task, source)
-        machine, (result,) = evaluate(model, work, dtype.torch_name, [options], progress, resume)
+        earlier = earlier_results(resume, work) if resume else None
+        if earlier is None:
+            machine, (result,) = evaluate(model, work, dtype.torch_name, [options], progress, resume)
+    if earlier is not None:
+        _show_earlier(earlier, resume, as_json)
     report = heading | result | machine
     if as_json:
         print(json.dumps(report, indent=2))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from ..._formats.files import remove_unfinished
+from ..._formats.scratch import remove_unfinished
 
 _SECONDS_TO_UNWIND = 0.5
 

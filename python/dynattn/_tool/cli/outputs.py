@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._extras import require_torch_extra
-from ..._formats.files import PICTURE_SUFFIXES, Output, check_outputs
+from ..._formats.files import PICTURE_SUFFIXES, Output, check_outputs, files_under
 from ..._formats.stored import CAPTURE, CHECKPOINT, PREDICTORS, PROFILE, PROGRESS
 
 
@@ -54,5 +54,5 @@ def guard_outputs(
     check_outputs(outputs, [path for path in paths if not path.is_dir()])
     for flag, path, suffixes in outputs:
         if path is not None and not _is_earlier_result(path):
-            inside = [file for folder in paths for file in folder.rglob("*")]
+            inside = [file for x in paths if x.is_dir() for file in files_under(x, True)]
             check_outputs([(flag, path, suffixes)], inside + (model_files(model) if model else []))

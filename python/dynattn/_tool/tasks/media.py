@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from PIL import Image, ImageOps
@@ -13,12 +14,30 @@ from .models import loading
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
 SOUND_SUFFIXES = (".flac", ".mp3", ".ogg", ".wav")
 LONGEST_SOUND = 30  # seconds
+_TIFF_BITS_PER_SAMPLE = 258  # the tag's number
+
+
+def _white_of(image: Image.Image, path: Path) -> int:
+    """The highest value of a grey image with over 8 bits a pixel, which Pillow would clip."""
+    if image.mode.startswith("I;16"):
+        bits: tuple[int, ...] = getattr(image, "tag_v2", {}).get(_TIFF_BITS_PER_SAMPLE, (16,))
+        return (1 << bits[0]) - 1
+    if image.mode == "I" and image.format in ("PNG", "PPM"):
+        return 0xFFFF
+    raise ValueError(
+        f"{path} has signed, 32-bit or floating-point pixels, whose range is unknown; "
+        "convert it to 8 or 16 bits"
+    )
 
 
 def _read_image(path: Path) -> Image.Image:
     try:
         with Image.open(path) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
+            upright = ImageOps.exif_transpose(image)
+            if image.mode[0] in "IF":
+                levels = np.asarray(upright) * (255 / _white_of(image, path))
+                upright = Image.fromarray(levels.round().astype(np.uint8))
+            return upright.convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read image {path}: {error}") from None
 

@@ -10,20 +10,19 @@ from typing import Any
 
 import torch
 
-from ... import __version__
-from ..._binding import Stats
+from ... import Stats, __version__
 from ..._formats.stored import PROGRESS
-from .comparison import Side, State
+from .comparison import Side, State, report_pair
 from .task import Task
 
 _SECONDS_BETWEEN_WRITES = 1.0
-_WEIGHTS_PER_TENSOR = 16
+_IDLE_SETTINGS = ("transformers_version", "_name_or_path", "_commit_hash")  # of a configuration
 _FILE_OPTIONS = ("profile", "predictors")
 
 
-def _pieces(item: Any) -> Iterator[bytes]:
+def _pieces(item: Any) -> Iterator[bytes | memoryview]:
     if isinstance(item, torch.Tensor):
-        yield item.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+        yield item.detach().flatten().contiguous().view(torch.uint8).numpy().data
     elif isinstance(item, Mapping):
         yield from _pieces(list(item.items()))
     elif isinstance(item, list | tuple):
@@ -38,12 +37,21 @@ def _pieces(item: Any) -> Iterator[bytes]:
 def digest_of(item: Any) -> str:
     digest = hashlib.sha256()
     for piece in _pieces(item):
-        digest.update(piece + b"\0")
+        digest.update(piece)
+        digest.update(b"\0")
     return digest.hexdigest()[:16]
 
 
-def first_weights(model: Any) -> list[torch.Tensor]:
-    return [x.flatten()[:_WEIGHTS_PER_TENSOR] for x in model.parameters()]
+def _without_idle(settings: Any) -> Any:
+    if not isinstance(settings, dict):
+        return settings
+    return {name: _without_idle(x) for name, x in settings.items() if name not in _IDLE_SETTINGS}
+
+
+def identify_model(model: Any) -> dict[str, str]:
+    """Digests of every weight and of the configuration, wherever the model's folder lies."""
+    configuration = _without_idle(json.loads(model.config.to_json_string()))
+    return {"model": digest_of(model.state_dict()), "configuration": digest_of(configuration)}
 
 
 def check_same_settings(stored: dict[str, Any], settings: dict[str, Any]) -> None:
@@ -65,7 +73,8 @@ def _settings(model: Any, task: Task, sides: list[Side]) -> Any:
         "dynattn": __version__,
         "task": type(task).__name__,
         "dtype": str(model.dtype),
-        "model": digest_of([model.config.to_json_string(), first_weights(model)]),
+        **identify_model(model),
+        "pooling": getattr(task, "pooling", None),
         "data": digest_of(task.samples),
         "options": options,
         "threads": torch.get_num_threads(),
@@ -76,10 +85,29 @@ def _settings(model: Any, task: Task, sides: list[Side]) -> Any:
 def _restore_side(side: Side, stored: dict[str, Any]) -> None:
     side.method = str(stored["method"])
     side.total = {name: (float(a), float(b)) for name, (a, b) in dict(stored["total"]).items()}
-    side.stats.add(Stats(**stored["stats"]))
+    known = {field.name for field in dataclasses.fields(Stats)}
+    side.stats.add(Stats(**{name: x for name, x in dict(stored["stats"]).items() if name in known}))
     seconds = stored["attention_seconds"]
     side.attention_seconds = None if seconds is None else float(seconds)
     side.model_seconds = float(stored["model_seconds"])
+
+
+def earlier_results(path: Path, task: Task) -> dict[str, Any] | None:
+    """The results so far, if another release wrote the file. Its sums cannot be added to ours."""
+    if not path.exists():
+        return None
+    with PROGRESS.reading_json(path) as fields:
+        settings = fields["settings"]
+        if (settings["dynattn"], fields["version"]) == (__version__, PROGRESS.version):
+            return None
+        check_same_settings(settings, {"task": type(task).__name__})
+        if not fields["done"]:
+            raise ValueError(f"dynattn {settings['dynattn']} wrote it before it had any result")
+        dense, sparse = Side(None), Side(settings["options"][0])
+        for side, stored in zip((dense, sparse), fields["sides"], strict=True):
+            _restore_side(side, stored)
+        heading = {"written_by": settings["dynattn"], "windows": int(fields["done"])}
+        return heading | {"unit": task.unit} | report_pair(task, dense, sparse)
 
 
 class ProgressFile:
