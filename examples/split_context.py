@@ -1,90 +1,72 @@
-"""Splits one long context between processes, and merges their attention by log-sum-exp.
+"""Continues one long prompt with a whole model, in several processes.
 
-Each process holds only its own share of the keys and values, so that a context need not fit in one
-machine's memory. These processes all start here, and talk over the loopback interface. Under
-`torchrun`, call `init_process_group("gloo")` and then `attend_together`.
+    torchrun --standalone --nproc-per-node 2 examples/split_context.py --text book.txt
+
+Each process runs its own part of the prompt, and keeps only that part's keys and values. With
+--tensor-parallel, each instead holds a part of every layer, through Transformers. Without torchrun,
+it runs in one process.
 """
 
 import argparse
 import os
-import socket
-import tempfile
+import time
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import torch
 import torch.distributed as dist
-from torch.multiprocessing import spawn
+import transformers
+from transformers.distributed import DistributedConfig
 
-import dynattn
-
-HEADS, KEY_HEADS, SIZE, NEW_TOKENS = 4, 2, 64, 32
-
-
-def attend_together(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, tolerance: float
-) -> torch.Tensor:
-    """Causal attention for the newest tokens, whose own keys must end the last process's share."""
-    output, lse = dynattn.attention(
-        q,
-        k,
-        v,
-        is_causal=dist.get_rank() == dist.get_world_size() - 1,
-        alignment="bottom_right",
-        enable_gqa=True,
-        tolerance=tolerance,
-        return_lse=True,
-    )
-    most = lse.clone()
-    dist.all_reduce(most, dist.ReduceOp.MAX)
-    weight = (lse - most).exp()[..., None]
-    sums = torch.cat([output * weight, weight], -1)
-    dist.all_reduce(sums)
-    return sums[..., :-1] / sums[..., -1:]
+import dynattn.hf
 
 
-def made_up(seed: int, heads: int, tokens: int) -> torch.Tensor:
-    return torch.randn(1, heads, tokens, SIZE, generator=torch.Generator().manual_seed(seed))
+def continue_split(model: torch.nn.Module, ids: torch.Tensor, count: int) -> list[int]:
+    with dynattn.hf.split_prompt(model) as split:
+        tokens = [int(split.prefill(ids).argmax())]
+        while len(tokens) < count:
+            tokens.append(int(split.step(tokens[-1]).argmax()))
+    print(f"process {dist.get_rank()} sent {split.bytes_sent / 1e6:.1f} MB; {split.stats}")
+    return tokens
 
 
-def queries() -> torch.Tensor:
-    """As in a real model, neighbours are alike, and favour a few keys."""
-    return made_up(0, HEADS, NEW_TOKENS) + 3 * made_up(1, HEADS, 1)
-
-
-def share_of(rank: int, given: argparse.Namespace) -> tuple[torch.Tensor, torch.Tensor]:
-    tokens = (given.length + rank) // given.processes
-    return made_up(2 * rank + 2, KEY_HEADS, tokens), made_up(2 * rank + 3, KEY_HEADS, tokens)
-
-
-def work(rank: int, given: argparse.Namespace, folder: Path) -> None:
-    os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # the loopback
-    torch.set_num_threads(max(torch.get_num_threads() // given.processes, 1))
-    meeting = (folder / "meeting").as_uri()
-    dist.init_process_group("gloo", meeting, rank=rank, world_size=given.processes)
-    output = attend_together(queries(), *share_of(rank, given), given.tolerance)
-    if rank == 0:
-        torch.save(output, folder / "output")
-    dist.destroy_process_group()
+def continue_tensor_parallel(model: torch.nn.Module, ids: torch.Tensor, count: int) -> list[int]:
+    switch = dynattn.enable(model)
+    tokens = model.generate(ids, max_new_tokens=count, do_sample=False)[0, ids.shape[1] :]
+    print(f"process {dist.get_rank()}: {switch.stats}")
+    return tokens.tolist()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--length", type=int, default=65536)
-    parser.add_argument("--processes", type=int, default=2)
-    parser.add_argument("--tolerance", type=float, default=0.05, help="0 is exact")
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--text", type=Path, help="by default, Python's documentation")
+    parser.add_argument("--length", type=int, default=4096, help="tokens in the prompt")
+    parser.add_argument("--tokens", type=int, default=16, help="tokens to generate")
+    parser.add_argument("--tensor-parallel", action="store_true")
     given = parser.parse_args()
-    if not 1 <= given.processes <= given.length // NEW_TOKENS:
-        parser.error(f"each process needs at least {NEW_TOKENS} tokens")
-    with tempfile.TemporaryDirectory() as folder:
-        spawn(work, (given, Path(folder)), given.processes)
-        merged = torch.load(Path(folder, "output"))
+    if "RANK" in os.environ:
+        dist.init_process_group("gloo")
+    else:
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 
-    shares = [share_of(rank, given) for rank in range(given.processes)]
-    k, v = (torch.cat(parts, 2) for parts in zip(*shares, strict=True))
-    mask = torch.ones(NEW_TOKENS, given.length, dtype=torch.bool).tril(given.length - NEW_TOKENS)
-    exact = torch.nn.functional.scaled_dot_product_attention(queries(), k, v, mask, enable_gqa=True)
-    error = (merged - exact).norm() / exact.norm()
-    print(f"{given.length} tokens in {given.processes} processes: relative error {error:.2g}")
+    text = given.text.read_text("utf-8-sig") if given.text else "\n".join(topics.values())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(given.model)
+    ids = tokenizer(text, truncation=True, max_length=given.length, return_tensors="pt").input_ids
+    sharding = {}
+    if given.tensor_parallel:
+        sharding["distributed_config"] = DistributedConfig(tp_size=dist.get_world_size())
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        given.model, dtype="float32", **sharding
+    )
+    start = time.perf_counter()
+    run = continue_tensor_parallel if given.tensor_parallel else continue_split
+    tokens = run(model, ids, given.tokens)
+    if dist.get_rank() == 0:
+        seconds = time.perf_counter() - start
+        print(f"after {ids.shape[1]} tokens and {seconds:.1f} s: {tokenizer.decode(tokens)!r}")
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

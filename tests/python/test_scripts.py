@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import socket
 import sys
 from pathlib import Path
 
@@ -84,9 +85,11 @@ def test_dsa_claims(run_script, run_command):
     assert re.findall(r"sparsity (\d+)", printed) == ["90", "95", "90", "95", "90"]
 
 
-def test_split_context(run_script):
-    printed = run_script("examples/split_context.py --length 3000 --tolerance 0")
-    assert float(re.search(r"error (\S+)", printed)[1]) < 1e-5
+def test_split_context(run_script, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # the loopback
+    save_model("model", "LlamaForCausalLM")
+    printed = run_script("examples/split_context.py model --text a.txt --length 99 --tokens 2")
+    assert re.search(r"after 99 tokens and .*: '\S+ \S+'", printed)
 
 
 def test_the_simulators_speed(run_script):

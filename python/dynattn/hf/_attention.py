@@ -49,7 +49,7 @@ def _run_padded_rows(
         )
 
 
-def _takes_cache(options: dict[str, Any], key: torch.Tensor) -> bool:
+def takes_cache(options: dict[str, Any], key: torch.Tensor) -> bool:
     centered = options.get("predictor") in (None, "centered")
     return key.is_cpu and centered and options.get("method") in (None, "tile")
 
@@ -66,10 +66,10 @@ def _attend_batch(
     if switch:
         if switch._attachment:
             raise refusal(module, "DSA's predictors do not work with continuous batching")
-        options = switch.options | switch._layer_options.get(name, {})
+        options = switch._options_for(module, name, query)
         output = switch._observe(name, (query, key, value), problem, options)
         options["stats"], switch._reached = switch.layers[name], True
-    if sequences and _takes_cache(options, key):  # a request's pages are only ever appended to
+    if sequences and takes_cache(options, key):  # a request's pages are only ever appended to
         options |= {"sequences": sequences, "reports_changes": True}
     if output is None:
         output = attention(query, key, value, rows_first=True, **problem, **options)
@@ -117,7 +117,7 @@ def attend(
     if position_bias is not None:
         problem |= {"attn_mask": mask + position_bias} if additive else {"bias": position_bias}
 
-    options = switch.options | switch._layer_options.get(name, {}) if switch else {}
+    options = switch._options_for(module, name, query) if switch else {}
     if switch and switch._attachment:
         options = switch._attachment.options_for(module, query, key, problem, options)
     if switch:
@@ -129,7 +129,7 @@ def attend(
             output = switch._observe(name, (query, key, value), problem, options)
             options["stats"] = stats
         trains = query.requires_grad or key.requires_grad or value.requires_grad
-        if _takes_cache(options, key) and not trains:  # the backward pass must see the same keys
+        if takes_cache(options, key) and not trains:  # the backward pass must see the same keys
             options |= cache_keywords(module, key, value, query.shape[2])
     if output is None:
         output = _attention_for(query)(query, key, value, rows_first=True, **problem, **options)

@@ -25,7 +25,9 @@ def sample_weights(model: torch.nn.Module, layers: list[str]) -> list[float]:
     found: list[float] = []
     for layer in layers:
         matrices = [p for p in model.get_submodule(layer).parameters() if p.ndim == 2]
-        found += matrices[0][0, :_WEIGHTS_PER_LAYER].tolist() if matrices else []
+        for matrix in matrices[:1]:
+            whole = matrix.full_tensor() if hasattr(matrix, "full_tensor") else matrix  # if sharded
+            found += whole[0, :_WEIGHTS_PER_LAYER].tolist()
     return [float(f"{weight:.4g}") for weight in found]
 
 

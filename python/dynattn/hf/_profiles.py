@@ -1,4 +1,4 @@
-"""Applies a profile to a model."""
+"""Makes a profile for a model, and applies one."""
 
 from pathlib import Path
 from typing import Any
@@ -7,10 +7,29 @@ import torch
 
 from .._binding import check_option_types
 from .._formats.profiles import Profile, read_profile
-from ._identity import has_weights, layer_names, name_of
+from ._identity import has_weights, layer_names, name_of, sample_weights
 
 RUNNING_OPTIONS = ("threads", "isa")
 _BESIDE_A_PROFILE = (*RUNNING_OPTIONS, "predictors")
+
+
+def make_profile(
+    model: torch.nn.Module, head_factors: dict[str, list[float]], **options: Any
+) -> Profile:
+    """A value for `enable`'s `profile`, which gives each head its own tolerance or threshold.
+
+    `head_factors` holds one factor for each head, by the names that `Switch.layers` uses.
+    """
+    stored = {here: name for name, here in layer_names(model).items()}
+    if unknown := head_factors.keys() - stored.keys():
+        raise ValueError(f"{name_of(model)} has no layer {min(unknown)}")
+    return Profile(
+        model=name_of(model),
+        options={name: x for name, x in options.items() if name not in RUNNING_OPTIONS},
+        tuned={},
+        head_factors={stored[layer]: list(factors) for layer, factors in head_factors.items()},
+        weights=sample_weights(model, list(head_factors)),
+    )
 
 
 def options_by_layer(profile: Profile, model: torch.nn.Module) -> dict[str, dict[str, Any]]:

@@ -23,6 +23,17 @@ class InterfaceSwitch(Switch):
     _attachment: Attachment | None = None  # DSA's predictors
     _configs: OwnConfigs | None = None
 
+    def _options_for(self, module: Any, name: str, query: torch.Tensor) -> dict[str, Any]:
+        options = self.options | self._layer_options.get(name, {})
+        factors, heads = options.get("head_factors"), query.shape[1]
+        if factors is not None and len(factors) > heads:  # tensor parallel: some heads are ours
+            meshes = (x.device_mesh for x in module.parameters() if hasattr(x, "device_mesh"))
+            mesh = next((x["tp"] if x.ndim > 1 else x for x in meshes), None)
+            if mesh is not None and mesh.size() * heads == len(factors):
+                first = mesh.get_local_rank() * heads
+                options["head_factors"] = factors[first : first + heads]
+        return options
+
     def _report_unreached(self, model_name: str) -> None:
         """An error, since such a model may have misread the mask that it was given."""
         raise NotImplementedError(unserved(model_name))

@@ -8,8 +8,6 @@ import torch
 
 from ... import hf, methods
 from ..._formats.profiles import Profile
-from ...hf._identity import layer_names, sample_weights
-from ...hf._profiles import RUNNING_OPTIONS
 from ..tasks.comparison import Progress, Side, part_of, run_side
 from ..tasks.task import Task, add_tally
 from .allocation import Allocation, Allocator
@@ -106,14 +104,7 @@ class _Search:
         return Allocator(recorder.layers)
 
     def profile(self, allocation: Allocation) -> Profile:
-        stored = {here: name for name, here in layer_names(self.model).items()}
-        return Profile(
-            self.name,
-            {name: value for name, value in self.options.items() if name not in RUNNING_OPTIONS},
-            {},
-            {stored[layer]: factors for layer, factors in allocation.factors.items()},
-            sample_weights(self.model, list(allocation.factors)),
-        )
+        return replace(hf.make_profile(self.model, allocation.factors, **self.options), model=self.name)
 
     def attempt(self, allocation: Allocation, progress: Progress) -> None:
         side, task = Side(self.options | {"profile": self.profile(allocation)}), self.task
