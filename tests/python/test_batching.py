@@ -104,7 +104,9 @@ def test_a_sparse_request_gets_the_attention_that_it_would_alone(calls):
     assert switch.stats.sparsity > 0
     for (query, keys, values), given, output in (x for x in calls if x[1].get("packed")):
         assert len(set(given["sequences"])) == len(given["extents"])
-        for (first, last, _, count), pages in zip(given["extents"], given["page_table"], strict=True):
+        for (first, last, _, count), pages in zip(
+            given["extents"], given["page_table"], strict=True
+        ):
             k, v = (x[pages].transpose(0, 1).flatten(1, 2)[None, :, :count] for x in (keys, values))
             solo = {x: given[x] for x in ("is_causal", "alignment", "enable_gqa", "scale")}
             alone = dynattn.attention(

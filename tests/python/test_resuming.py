@@ -14,7 +14,18 @@ from tiny_models import make_model, make_tokenizer, words
 
 from dynattn._tool.adapting.student import Student
 
-DATA = ("model", "--text", "a.txt", "--length", 32, "--json", "--method", "topk", "--set", "top_k=4")
+DATA = (
+    "model",
+    "--text",
+    "a.txt",
+    "--length",
+    32,
+    "--json",
+    "--method",
+    "topk",
+    "--set",
+    "top_k=4",
+)
 EVAL = ("eval", *DATA, "--windows", 4)
 ADAPT = ("adapt", *DATA, "--steps", 4, "--tokens", 64, "--rate", 0.05)
 

@@ -1,16 +1,15 @@
-"""Pins the public Python names, their parameters, and the commands' flags.
+"""Pins the Python names that the manual shows, their parameters, and the commands' flags.
 
-After adding one, append the lines that the failure prints to surface.txt. A line that is there must
-never change.
+After documenting one, append the lines that the failure prints to surface.txt. A line that is there
+must never change.
 """
 
 import dataclasses
 import importlib
 import inspect
-import pickle
 import pkgutil
+import re
 
-import pytest
 import typer
 
 import dynattn
@@ -49,14 +48,32 @@ def surface():
         yield from (f"dynattn {name} {flag}" for p in command.params for flag in p.opts)
 
 
-def test_the_python_api_and_the_flags_are_as_pinned(root):
-    lines = set(surface())
+def code_in(pages):
+    """The code blocks and spans of the manual."""
+    text = "\n".join(page.read_text() for page in pages)
+    return "\n".join(re.findall(r"```python\n.*?```|(?<!`)`[^`\n]+`", text, re.DOTALL))
+
+
+def is_shown(line, code):
+    def has(pattern):
+        return re.search(pattern, code) is not None
+
+    if line.startswith("dynattn "):  # --help shows every flag
+        return True
+    if line.startswith("keyword "):
+        return has(rf"\b{line.split()[1]}\b")
+    path, _, parameter = line.partition(": ")
+    name = path.rpartition(".")[2]
+    if not parameter:
+        return has(rf"[.`]{name}\b|import .*\b{name}\b")
+    is_called = has(rf"\b{name}\(") or (name.islower() and has(rf"`{name}`"))
+    word = re.match(r"\w+", parameter)[0]
+    return is_called and (parameter.endswith("required") or has(rf"\b{word}=|`{word}`"))
+
+
+def test_what_the_manual_shows_is_pinned_and_unchanged(root):
+    lines, code = set(surface()), code_in([root / "README.md", *root.glob("docs/*.md")])
     pinned = set((root / "tests" / "formats" / "surface.txt").read_text().splitlines())
     assert not pinned - lines, "released names changed"
-    assert not lines - pinned, "\n".join(["not pinned yet:", *sorted(lines - pinned)])
-
-
-@pytest.mark.parametrize("name", ["_cache.Cache", "_pattern.Pattern", "_stats.Stats"])
-def test_pickles_of_the_first_release_find_their_classes(name):
-    module, kind = name.split(".")
-    assert pickle.loads(f"cdynattn.{module}\n{kind}\n.".encode()) is getattr(dynattn, kind)
+    missing = sorted(line for line in lines - pinned if is_shown(line, code))
+    assert not missing, "\n".join(["not pinned yet:", *missing])

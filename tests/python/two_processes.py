@@ -27,7 +27,7 @@ def split(model, **options):
     with dynattn.hf.split_prompt(model, **options) as prompt:
         logits = [prompt.prefill(PROMPT)]
         sent = prompt.bytes_sent
-        return torch.cat(logits + [*map(prompt.step, STEPS)]), prompt.stats.sparsity, sent
+        return torch.cat([*logits, *map(prompt.step, STEPS)]), prompt.stats.sparsity, sent
 
 
 def whole(model, **options):

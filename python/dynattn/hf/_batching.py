@@ -100,7 +100,9 @@ class _PagedCache(hf.PagedAttentionCache):
         allocator = self.layer_to_allocator[layer_idx]
         if self.model.config._attn_implementation != NAME:  # any other would need masks
             raise ValueError("the model left dynattn after its batching manager was made")
-        if allocator is self.batch.allocator:  # with an empty index to read, Transformers only writes
+        if (
+            allocator is self.batch.allocator
+        ):  # with an empty index to read, Transformers only writes
             indices = kwargs["read_index"] = list(kwargs["read_index"])
             copies = layer_idx not in self.in_place
             indices[allocator.index] = self.batch.read_index if copies else torch.empty(0)

@@ -74,7 +74,7 @@ class SplitPrompt:
         self.bytes_sent = 0
 
     def prefill(self, input_ids: torch.Tensor) -> torch.Tensor:
-        """Starts again with a prompt, `[1, length]`. Gives the next token's logits, `[1, words]`."""
+        """Starts again with a prompt, `[1, length]`. Gives the logits after it, `[1, words]`."""
         if input_ids.ndim != 2 or len(input_ids) != 1 or input_ids.shape[1] < 2 * self._size:
             raise ValueError(
                 f"input_ids has shape {tuple(input_ids.shape)}, but must be one prompt of at least "

@@ -179,7 +179,9 @@ def command(
         work, heading = load_task(model, task, source)
         earlier = earlier_results(resume, work) if resume else None
         if earlier is None:
-            machine, (result,) = evaluate(model, work, dtype.torch_name, [options], progress, resume)
+            machine, (result,) = evaluate(
+                model, work, dtype.torch_name, [options], progress, resume
+            )
     if earlier is not None:
         _show_earlier(earlier, resume, as_json)
     report = heading | result | machine

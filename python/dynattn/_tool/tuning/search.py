@@ -104,7 +104,9 @@ class _Search:
         return Allocator(recorder.layers)
 
     def profile(self, allocation: Allocation) -> Profile:
-        return replace(hf.make_profile(self.model, allocation.factors, **self.options), model=self.name)
+        return replace(
+            hf.make_profile(self.model, allocation.factors, **self.options), model=self.name
+        )
 
     def attempt(self, allocation: Allocation, progress: Progress) -> None:
         side, task = Side(self.options | {"profile": self.profile(allocation)}), self.task
