@@ -8,9 +8,10 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
-set(kernels xm tile_attend tile_pack tile_select vectors prepare)
+set(kernels xm tile_attend tile_pack tile_select vectors prepare tile_distances tile_draw
+  tile_merge tile_report tile_threshold)
 list(TRANSFORM kernels REPLACE ".+" "kernels/\\0.cu")
-set(host_sources host/attention.c host/problem.c host/settings.c host/vectors.c)
+set(host_sources host/attention.c host/problem.c host/rounds.c host/settings.c host/vectors.c)
 
 # Arguments are checked by a private copy of the CPU library's code, so that both refuse alike.
 function(dynattn_configure_back_end target)
@@ -57,7 +58,7 @@ if(DYNATTN_EMULATION)
   set_source_files_properties(${twin_kernels} PROPERTIES
     COMPILE_OPTIONS $<IF:$<CONFIG:Release>,-O1,-O0>)
   set_source_files_properties(twin/matrix.cpp PROPERTIES COMPILE_OPTIONS -O3)
-  add_library(dynattn_cuda_twin SHARED ${twin_kernels} ${host_sources})
+  add_library(dynattn_cuda_twin SHARED ${twin_kernels} twin/landings.cpp ${host_sources})
   dynattn_configure_back_end(dynattn_cuda_twin)
   target_link_libraries(dynattn_cuda_twin PRIVATE dynattn_twin)
   target_compile_definitions(dynattn_cuda_twin PRIVATE GPU_BITMAP_BYTES=1024)

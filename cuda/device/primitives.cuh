@@ -64,6 +64,9 @@ DEVICE float fast_exp2(float value) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
 }
+DEVICE float fast_log2(float value) {
+    return __log2f(value);
+}
 template <class T> DEVICE uint32_t narrow(float low, float high) {
     uint32_t word;
     if constexpr (std::is_same_v<T, BF16>)
@@ -96,6 +99,9 @@ DEVICE void atomic_or(uint32_t *target, uint32_t value) {
 DEVICE void atomic_add(int64_t *target, uint32_t value) {
     atomicAdd(reinterpret_cast<unsigned long long *>(target), 0ull + value);
 }
+DEVICE void atomic_add(double *target, double value) {
+    atomicAdd(target, value);
+}
 // Starts a copy of 16 bytes, or of 16 zeros when not `valid`: then `global` is not read.
 DEVICE void copy_async(void *shared, const void *global, bool valid) {
     asm volatile(
@@ -109,6 +115,31 @@ DEVICE void copy_commit() {
 }
 template <int Pending> DEVICE void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// An mbarrier lies in shared memory. Each of its phases ends when `threads` threads have arrived.
+DEVICE void mbarrier_start(uint64_t *barrier, int threads) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(threads)
+                 : "memory");
+}
+// Arrives at once, but the phase also lasts until the copies that this thread has started land.
+DEVICE void mbarrier_arrive_after_copies(uint64_t *barrier) {
+    asm volatile("{ .reg .b64 state; cp.async.mbarrier.arrive.shared.b64 [%0];"
+                 "mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(barrier))
+                 : "memory");
+}
+#if __CUDA_ARCH__ >= 900
+#define DYNATTN_POLL "try_wait"
+#else
+#define DYNATTN_POLL "test_wait"
+#endif
+// The warp waits for the end of the phase whose number, from 0, has this parity.
+DEVICE void mbarrier_wait(uint64_t *barrier, int parity) {
+    asm volatile("{ .reg .pred p; again: mbarrier." DYNATTN_POLL ".parity.shared.b64 p, [%0], %1;"
+                 "@!p bra again; }" ::"r"(shared_address(barrier)),
+                 "r"(parity)
+                 : "memory");
+    __syncwarp();
 }
 
 // ---- A warp's matrix product ----
@@ -196,7 +227,7 @@ DEVICE void wgmma_commit() {
 template <int Pending> DEVICE void wgmma_wait() {
     DYNATTN_HOPPER("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
-// Makes this thread's finished copies visible to wgmma.
+// Makes the copies that this thread has waited for visible to wgmma.
 DEVICE void wgmma_publish() {
     DYNATTN_HOPPER("fence.proxy.async.shared::cta;" ::: "memory");
 }

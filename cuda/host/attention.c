@@ -3,17 +3,13 @@
 #include "core/error.h"
 #include "core/memory.h"
 #include "host/problem.h"
+#include "host/rounds.h"
 #include "host/settings.h"
 
 /* Below these, packing and estimating should cost more than they save. Reckoned from the
  * H100's data sheet, not measured.
  */
 enum { FEWEST_SPARSE_ROWS = 1024, FEWEST_SPARSE_KEYS = 4096 };
-
-/* The bitmaps are quadratic, so heads take turns in this much memory. The tests lower it. */
-#ifndef GPU_BITMAP_BYTES
-#define GPU_BITMAP_BYTES (INT64_C(256) << 20)
-#endif
 
 enum { Q, K, V, OUTPUT, TENSORS };
 
@@ -59,33 +55,8 @@ static dynattn_tensor take_aligned(dyn_arena *arena, const dynattn_tensor *like)
     return dynattn_contiguous(data, like->dtype, shape[0], shape[1], shape[2], columns);
 }
 
-static gpu_range *take_ranges(dyn_arena *arena, const gpu_problem *problem, int64_t per_item) {
-    return dyn_take(arena, problem->batch * per_item * problem->width, sizeof(gpu_range));
-}
-
-static void lay_out_tile(job *work, dyn_arena *arena) {
-    const gpu_problem *problem = &work->problem;
-    gpu_tile *tile = &work->tile;
-    int64_t heads = (int64_t)problem->batch * problem->heads;
-    int64_t group = problem->heads / problem->key_heads;
-    int64_t rows = dyn_round_up(problem->rows, GPU_SELECT_ROWS);
-    int64_t keys = dyn_round_up(dyn_max(problem->keys, 1), GPU_SELECT_KEYS);
-    tile->samples = work->settings.samples;
-    tile->planes = tile->samples ? 1 + GPU_DOUBLING_BITS : 1;
-    int64_t bitmap_bytes = rows / GPU_TILE_ROWS * tile->planes * (keys / 8);
-    tile->padded_rows = (int32_t)rows;
-    tile->padded_keys = (int32_t)keys;
-    tile->threshold = work->settings.threshold;
-    tile->tolerance = work->settings.tolerance;
-    tile->head_count =
-        (int32_t)dyn_clamp(GPU_BITMAP_BYTES / bitmap_bytes / group * group, group, heads);
-    tile->key_ranges = take_ranges(arena, problem, problem->key_heads);
-    tile->keys = dyn_take(arena, heads / group * keys, problem->width);
-    tile->queries = dyn_take(arena, heads * rows, problem->width);
-    tile->bars = dyn_take(arena, heads * rows, sizeof *tile->bars);
-    if (tile->samples)
-        tile->units = dyn_take(arena, heads * rows / GPU_TILE_ROWS, sizeof *tile->units);
-    tile->selected = dyn_take(arena, tile->head_count, bitmap_bytes);
+static gpu_range *take_ranges(dyn_arena *arena, const gpu_problem *problem) {
+    return dyn_take(arena, (int64_t)problem->batch * problem->width, sizeof(gpu_range));
 }
 
 static void lay_out_xm(job *work, dyn_arena *arena) {
@@ -95,8 +66,8 @@ static void lay_out_xm(job *work, dyn_arena *arena) {
         q = take_aligned(arena, &q);
     if (xm->largest) {
         k = take_aligned(arena, &k);
-        xm->query_ranges = take_ranges(arena, &work->problem, 1);
-        xm->key_ranges = take_ranges(arena, &work->problem, 1);
+        xm->query_ranges = take_ranges(arena, &work->problem);
+        xm->key_ranges = take_ranges(arena, &work->problem);
     }
     xm->q = gpu_rows_of(&q);
     xm->k = gpu_rows_of(&k);
@@ -119,9 +90,11 @@ static size_t lay_out(job *work, void *workspace) {
         *rows[i] = gpu_rows_of(&work->used[i]);
     }
     if (work->settings.method == GPU_TILE)
-        lay_out_tile(work, &arena);
+        work->tile = gpu_lay_out_sparse(&work->problem, &work->settings, &arena);
     else if (work->settings.method == GPU_XM)
         lay_out_xm(work, &arena);
+    else
+        work->tile = gpu_lay_out_dense(&work->problem, &arena);
     return arena.used;
 }
 
@@ -135,25 +108,10 @@ static dynattn_status read_job(const dynattn_problem *problem, const dynattn_opt
     work->given[K] = &problem->k;
     work->given[V] = &problem->v;
     work->given[OUTPUT] = output;
-    work->tile.head_count = work->problem.batch * work->problem.heads;
     work->note = reason_for_dense(work);
     if (work->note)
         work->settings.method = GPU_DENSE;
     return DYNATTN_OK;
-}
-
-static const char *queue_tile(const job *work, void *stream) {
-    const gpu_problem *problem = &work->problem;
-    const int32_t heads = problem->batch * problem->heads;
-    gpu_tile tile = work->tile;
-    const char *error = gpu_tile_pack(problem, &tile, stream);
-    for (; !error && tile.first_head < heads; tile.first_head += tile.head_count) {
-        tile.head_count = (int32_t)dyn_min(tile.head_count, heads - tile.first_head);
-        error = gpu_tile_select(problem, &tile, stream);
-        if (!error)
-            error = gpu_tile_attend(problem, &tile, stream);
-    }
-    return error;
 }
 
 static const char *queue(const job *work, void *stream) {
@@ -173,11 +131,11 @@ static const char *queue(const job *work, void *stream) {
     if (error)
         return error;
     if (work->settings.method == GPU_TILE)
-        error = queue_tile(work, stream);
+        error = gpu_queue_sparse(problem, work->tile, stream);
     else if (work->settings.method == GPU_XM)
         error = gpu_xm_attend(problem, &work->settings.xm, stream);
     else
-        error = gpu_tile_attend(problem, &work->tile, stream);
+        error = gpu_queue_dense(problem, work->tile, stream);
     if (!error && !gpu_is_aligned(work->given[OUTPUT]))
         error = gpu_copy(work->given[OUTPUT], &work->used[OUTPUT], stream);
     return error;
@@ -189,8 +147,9 @@ static dynattn_status check_launch(const dynattn_cuda_launch *launch, size_t nee
                            launch->workspace ? launch->workspace_bytes : 0, needed);
     if ((uintptr_t)launch->workspace % 16 != 0)
         return DYN_INVALID("launch.workspace is not aligned to 16 bytes");
-    if ((uintptr_t)launch->counts % sizeof(int64_t) || (uintptr_t)launch->kept % sizeof(uint32_t))
-        return DYN_INVALID("launch.counts or launch.kept is not aligned");
+    if ((uintptr_t)launch->counts % sizeof(int64_t) || (uintptr_t)launch->kept % sizeof(uint32_t) ||
+        (uintptr_t)launch->errors % sizeof(double))
+        return DYN_INVALID("launch.counts, launch.kept or launch.errors is not aligned");
     return DYNATTN_OK;
 }
 
@@ -221,6 +180,7 @@ dynattn_status dynattn_cuda_attention(const dynattn_problem *problem,
         return DYNATTN_OK;
     lay_out(&work, copy.workspace);
     work.problem.counts = copy.counts;
+    work.problem.errors = copy.errors;
     work.problem.kept = copy.kept;
     work.problem.doublings = copy.doublings;
 

@@ -18,8 +18,6 @@ static const char *unsupported_modifier(const dynattn_problem *problem) {
         return "bias";
     if (problem->alibi_slopes)
         return "alibi_slopes";
-    if (problem->sinks)
-        return "sinks";
     if (problem->log_sum_exp.data)
         return "log_sum_exp";
     if (problem->page_table || problem->pages_per_item)
@@ -52,6 +50,7 @@ static dynattn_status check_problem(const dynattn_problem *problem) {
         return DYN_UNSUPPORTED("%s is not supported on CUDA", modifier);
     dynattn_problem on_host = *problem;
     on_host.extents = NULL;
+    on_host.sinks = NULL;
     DYN_TRY(dyn_check_problem(&on_host, true));
     DYN_TRY(check_operand(&problem->q, problem->q.dtype, "q"));
     DYN_TRY(check_operand(&problem->k, problem->q.dtype, "k"));
@@ -60,6 +59,8 @@ static dynattn_status check_problem(const dynattn_problem *problem) {
         return DYN_UNSUPPORTED("scale must be positive, and within f32's range, on CUDA");
     if ((uintptr_t)problem->extents % sizeof(int64_t) != 0)
         return DYN_INVALID("extents is not aligned");
+    if ((uintptr_t)problem->sinks % sizeof(float) != 0)
+        return DYN_INVALID("sinks is not aligned");
     return DYNATTN_OK;
 }
 
@@ -80,6 +81,7 @@ dynattn_status gpu_read_problem(const dynattn_problem *given, const dynattn_tens
     double scale = isnan(problem->scale) ? 1 / sqrt((double)shape[3]) : problem->scale;
     *gpu = (gpu_problem){
         .extents = problem->extents,
+        .sinks = problem->sinks,
         .batch = (int32_t)shape[0],
         .heads = (int32_t)shape[1],
         .key_heads = (int32_t)problem->k.shape[1],

@@ -60,10 +60,10 @@ static dynattn_status read_xm(const dyn_settings *given, gpu_settings *settings)
     xm->query_pruning = given->prediction.query_pruning;
     xm->largest = given->prediction.bits == 32 ? 0 : (1 << (given->prediction.bits - 1)) - 1;
     xm->m = given->m;
-    xm->level_count = given->level_count;
+    xm->threshold_count = given->level_count;
     for (int i = 0; i < given->level_count; i++) {
         xm->thresholds[i] = given->thresholds[i];
-        xm->levels[i] = given->levels[i];
+        xm->kept_counts[i] = given->levels[i];
     }
     return DYNATTN_OK;
 }

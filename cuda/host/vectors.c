@@ -20,7 +20,6 @@ static dynattn_status check_array(const void *array, bool needed, int alignment,
 }
 
 static dynattn_status check_vectors(const dynattn_cuda_vectors *vectors, stage which) {
-
     if (vectors->tile_rows != 4 && vectors->tile_rows != 8)
         return DYN_UNSUPPORTED("vectors.tile_rows is %d, but must be 4 or 8", vectors->tile_rows);
     if (vectors->count < 0 || vectors->count > INT64_C(1) << 48)
@@ -38,6 +37,8 @@ static dynattn_status run(stage which, const dynattn_problem *given_problem,
     dynattn_problem problem;
     gpu_problem gpu;
     DYN_TRY(gpu_read_problem(given_problem, output, which == SPMM, &problem, &gpu));
+    if (problem.sinks)
+        return DYN_UNSUPPORTED("sinks is not supported by DSA's kernels");
     DYN_TRY(read_rows(&problem.q, "q", &gpu.q));
     DYN_TRY(read_rows(&problem.k, "k", &gpu.k));
     DYN_TRY(read_rows(&problem.v, "v", &gpu.v));

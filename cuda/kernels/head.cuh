@@ -25,6 +25,40 @@ inline int64_t blocks_for(int64_t count, int64_t size) {
     return (count + size - 1) / size;
 }
 
+DEVICE int lane() {
+    return thread_index() % 32;
+}
+DEVICE float warp_sum(float value) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2)
+        value += shuffle_xor(value, distance);
+    return value;
+}
+DEVICE int sum_of_earlier_lanes(int value) {
+    int sum = value;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const int before = shuffle(sum, greater(lane() - distance, 0));
+        sum += lane() >= distance ? before : 0;
+    }
+    return sum - value;
+}
+
+// |row - centre|^2, or |row|^2 if `centre` is null. The row lies in global memory.
+template <class T> DEVICE float squared_distance(const char *row, int chunks, const float *centre) {
+    float sum = 0;
+    for (int c = 0; c < chunks; c++) {
+        const Chunk chunk = load_chunk(row + 16 * c);
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            const Pair pair = widen<T>(chunk.word[i / 2]);
+            const float offset = (i % 2 ? pair.high : pair.low) - (centre ? centre[8 * c + i] : 0);
+            sum = fmaf(offset, offset, sum);
+        }
+    }
+    return sum;
+}
+
 // One head's rows.
 struct Matrix {
     char *data;
@@ -81,9 +115,11 @@ struct Head {
 
     // Where to write a row below problem.rows. The rows past the extent wrap round, so that they
     // cover the padding on both of its sides.
-    DEVICE char *output_row(const gpu_problem &problem, int row) const {
+    DEVICE char *output_row(const gpu_problem &problem, const gpu_rows &output, int row,
+                            int split = 0) const {
         row += first_row;
-        return at(problem.output, head, 0).row(row < problem.rows ? row : row - problem.rows);
+        return at(output, head, split * problem.rows)
+            .row(row < problem.rows ? row : row - problem.rows);
     }
 
     // Adds a warp's counts to the caller's.
@@ -92,7 +128,7 @@ struct Head {
             return;
         visible = warp_add(visible);
         kept = warp_add(kept);
-        if (thread_index() % 32 == 0) {
+        if (lane() == 0) {
             atomic_add(problem.counts + 2 * head, visible);
             atomic_add(problem.counts + 2 * head + 1, kept);
         }
@@ -113,7 +149,7 @@ struct Head {
     }
 };
 
-// This block's share, where each head is cut into `pieces`. Heads that share keys run side by side
+// This block's work, where each head is cut into `pieces`. Heads that share keys run side by side
 // so that they meet in the L2 cache, and late pieces, which see the most keys, start first.
 struct Work {
     int head, piece;
@@ -123,19 +159,6 @@ struct Work {
         const int rest = block_index() / group;
         head = first_head + rest / pieces * group + block_index() % group;
         piece = pieces - 1 - rest % pieces;
-    }
-};
-
-// The keys that a tile keeps whatever their scores: the first, and [near_begin, near_end).
-struct TileKeys {
-    int visible, near_begin, near_end;
-
-    DEVICE TileKeys(const Head &head, int tile) {
-        const int first = tile * GPU_TILE_ROWS;
-        const int end = lesser(first + GPU_TILE_ROWS, head.rows);
-        visible = head.limit(first, GPU_TILE_ROWS);
-        near_begin = clamp(first + head.shift - GPU_NEAR_KEYS, lesser(1, visible), visible);
-        near_end = clamp(end + head.shift + GPU_NEAR_KEYS, near_begin, visible);
     }
 };
 

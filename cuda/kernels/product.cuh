@@ -8,9 +8,6 @@
 
 namespace dynattn {
 
-DEVICE int lane() {
-    return thread_index() % 32;
-}
 // The first of this thread's two rows among the block's.
 DEVICE int own_row() {
     return thread_index() / 32 * 16 + lane() / 4;

@@ -1,4 +1,5 @@
-// Exact attention over the keys that a tile kept.
+// Exact attention over the keys that a tile kept in one round. A later round goes on from the
+// output and the sums that the one before it stored.
 //
 // A thread block is three warpgroups. The last turns the tile's bitmap into a list of keys and
 // gathers their rows into a ring of stages. The other two own 64 query rows each. Step j holds the
@@ -17,12 +18,15 @@ template <bool Wgmma, int Width> struct Shared {
     struct {
         char k[keys * Width * 2], v[keys * Width * 2];
     } stage[STAGES];
-    alignas(Pair) float doublings[STAGES][keys]; // of each stage's keys, if sampling
-    int list[LIST]; // the kept keys' entries in ascending order, then NO_KEY; wraps round
+    // For each stage's keys, if sampling: log2(1 / p), and {1 - p, (1 - p) |v - centre|^2}.
+    alignas(Chunk) float doublings[STAGES][keys];
+    Pair variance_factors[STAGES][keys];
+    uint64_t filled[STAGES]; // mbarriers
+    int list[LIST];          // the kept keys' entries in ascending order, then NO_KEY; wraps round
     int warp_totals[4];
 
-    DEVICE const int *block(int step) const {
-        return list + static_cast<uint32_t>(step * keys) % LIST;
+    DEVICE const int *block(uint32_t step) const {
+        return list + step * keys % LIST;
     }
 };
 
@@ -33,31 +37,52 @@ DEVICE int turn_of(int warpgroup) {
 DEVICE int emptied(int stage) {
     return 4 + stage;
 }
-DEVICE int filled(int stage, int warpgroup) {
-    return 7 + 2 * stage + warpgroup;
+
+// What a thread block works on.
+struct Task {
+    int tile, split;
+    KeySet keys;
+
+    DEVICE Task(const gpu_tile &plan, const Head &head, int piece)
+        : tile(piece / plan.splits), split(piece % plan.splits), keys(keys_for(plan, head)) {}
+
+  private:
+    DEVICE KeySet keys_for(const gpu_tile &plan, const Head &head) const {
+        if (plan.round != GPU_ALL_KEYS)
+            return keys_of_round(plan, head, tile, plan.round);
+        const int visible = visible_keys(head, tile);
+        const int begin = lesser(split * GPU_SPLIT_KEYS, visible);
+        const int end = plan.splits > 1 ? lesser(begin + GPU_SPLIT_KEYS, visible) : visible;
+        return {{begin, end}, {end, end}};
+    }
+};
+
+DEVICE bool is_sampled(const gpu_tile &plan) {
+    return plan.samples && plan.round > 0;
 }
 
-template <bool Wgmma> DEVICE void announce(int stage) {
-    copy_wait<0>();
-    if constexpr (Wgmma)
-        wgmma_publish();
-    barrier_arrive(filled(stage, 0), 2 * WARPGROUP);
-    barrier_arrive(filled(stage, 1), 2 * WARPGROUP);
-}
-
+// The loaders never wait for their own copies: those complete a stage's mbarrier as they land. So
+// every stage that the other warpgroups have emptied is in flight.
 template <bool Wgmma, int Width>
-DEVICE void load(const gpu_problem &problem, const gpu_tile &selection, const Head &head, int tile,
-                 Shared<Wgmma, Width> &shared) {
+DEVICE void load(const gpu_problem &problem, const gpu_tile &plan, const Head &head,
+                 const Task &task, Shared<Wgmma, Width> &shared) {
     constexpr int keys = Shared<Wgmma, Width>::keys;
     const Matrix k = head.by_key(problem.k), v = head.by_key(problem.v);
-    Lister lister(problem, selection, head, tile);
+    Lister lister(task.keys, Bitmaps(plan, head, task.tile), plan.round > 0, is_sampled(plan));
     int step = 0;
-    lister.reach(shared, keys); // a step's keys, and the next one, which tells if it is the last
     for (bool more = true; more; step++) {
-        const int stage = step % STAGES;
+        // A step's keys, and the next one, which tells the other warpgroups if it is the last.
+        lister.reach(shared, (step + 1) * keys);
+        more = step == 0 || shared.block(step)[0] != NO_KEY;
+        const int stage = step % STAGES, column = thread_index() % WARPGROUP;
+        const bool has_column = is_sampled(plan) && column < keys;
+        const int entry = has_column ? shared.block(step)[column] : NO_KEY;
+        const int doublings = entry == NO_KEY ? 0 : doublings_in(entry);
+        const float distance =
+            doublings ? plan.distances[int64_t{head.key_index} * plan.padded_keys + key_in(entry)]
+                      : 0;
         if (step >= STAGES)
             barrier_wait(emptied(stage), THREADS);
-        more = shared.block(step)[0] != NO_KEY;
         if (more)
             gather<keys, Width, WARPGROUP>(
                 shared.stage[stage].k, k, [&](int i) { return key_in(shared.block(step)[i]); },
@@ -66,19 +91,93 @@ DEVICE void load(const gpu_problem &problem, const gpu_tile &selection, const He
             gather<keys, Width, WARPGROUP>(
                 shared.stage[stage].v, v, [&](int i) { return key_in(shared.block(step - 1)[i]); },
                 head.keys);
-        copy_commit();
-        if (const int i = thread_index() % WARPGROUP; selection.samples && more && i < keys)
-            shared.doublings[stage][i] = doublings_in(shared.block(step)[i]);
-        if (more)
-            lister.reach(shared, (step + 2) * keys); // while the copies fly
-        announce<Wgmma>(stage);
+        if (has_column) {
+            const float unseen = 1 - fast_exp2(-doublings);
+            shared.doublings[stage][column] = doublings;
+            shared.variance_factors[stage][column] = {unseen, unseen * distance};
+        }
+        mbarrier_arrive_after_copies(&shared.filled[stage]);
     }
-    head.count(problem, head.limit(tile * GPU_TILE_ROWS + thread_index() % WARPGROUP), lister.kept);
     for (int late = greater(step - STAGES, 0); late < step; late++) // leave no barrier half full
         barrier_wait(emptied(late % STAGES), THREADS);
 }
 
-// Scales the scores to octaves, and multiplies the weights of the sampled keys.
+// This lane's terms of gpu_sums' last two fields, for its two rows.
+struct Variance {
+    float squares[2] = {0, 0}, distances[2] = {0, 0};
+
+    template <int Count>
+    DEVICE void add(const float (&weights)[Count], const Softmax &softmax, const Pair *factors) {
+#pragma unroll
+        for (int r = 0; r < 2; r++) {
+            squares[r] *= softmax.decay[r] * softmax.decay[r];
+            distances[r] *= softmax.decay[r] * softmax.decay[r];
+        }
+#pragma unroll
+        for (int i = 0; i < Count; i++) {
+            const float square = weights[i] * weights[i];
+            squares[row_of(i)] = fmaf(square, factors[column_of(i)].low, squares[row_of(i)]);
+            distances[row_of(i)] = fmaf(square, factors[column_of(i)].high, distances[row_of(i)]);
+        }
+    }
+};
+
+// All that a thread holds of its two rows.
+template <int Width> struct Rows {
+    Softmax softmax;
+    Variance variance;
+    float output[Width / 2] = {};
+};
+
+DEVICE gpu_sums &sums_of(const gpu_tile &plan, const Head &head, const Task &task, int row) {
+    const int64_t split = int64_t{head.index - plan.first_head} * plan.splits + task.split;
+    return plan.sums[split * plan.padded_rows + row];
+}
+
+// Takes up the rows where the round before left them.
+template <class T, int Width>
+DEVICE void resume(const gpu_problem &problem, const gpu_tile &plan, const Head &head,
+                   const Task &task, Rows<Width> &rows) {
+    const int row = task.tile * GPU_TILE_ROWS + own_row();
+    Chunk stored[Width / 16];
+    load_left(stored, head.by_query(problem.output), row, head.rows);
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+        const gpu_sums sums =
+            row + 8 * r < head.rows ? sums_of(plan, head, task, row + 8 * r) : gpu_sums{};
+        rows.softmax.start(r, sums.peak, sums.total);
+#pragma unroll
+        for (int i = r; i < Width / 4; i += 2) {
+            const Pair pair = widen<T>(stored[i / 4].word[i % 4]);
+            rows.output[2 * i] = pair.low * sums.total;
+            rows.output[2 * i + 1] = pair.high * sums.total;
+        }
+    }
+}
+
+template <class T, int Width>
+DEVICE void store(const gpu_problem &problem, const gpu_tile &plan, Work work,
+                  const Rows<Width> &rows) {
+    pin(work.head); // so that the head is worked out again, and holds no registers until now
+    pin(work.piece);
+    const Head head(problem, work.head);
+    const Task task(plan, head, work.piece);
+    const int row = task.tile * GPU_TILE_ROWS + own_row();
+    rows.softmax.template store<T>(problem, head, row, rows.output,
+                                   plan.splits > 1 ? plan.partials : problem.output, task.split);
+    if (!plan.sums)
+        return;
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+        const gpu_sums sums = {rows.softmax.peak[r], row_sum(rows.softmax.total[r]),
+                               row_sum(rows.variance.squares[r]),
+                               row_sum(rows.variance.distances[r])};
+        if (lane() % 4 == 0 && row + 8 * r < head.rows)
+            sums_of(plan, head, task, row + 8 * r) = sums;
+    }
+}
+
+// Scales the scores to octaves, and divides the weights by their inclusion probabilities.
 template <int Count> DEVICE void lift(float (&scores)[Count], float scale, const float *doublings) {
 #pragma unroll
     for (int i = 0; i < Count; i++)
@@ -87,21 +186,28 @@ template <int Count> DEVICE void lift(float (&scores)[Count], float scale, const
 
 template <bool Wgmma, class T, int Width>
 DEVICE void attend(const gpu_problem &problem, bool samples, const Head &head, int tile,
-                   int warpgroup, const Shared<Wgmma, Width> &shared, Softmax &softmax,
-                   float (&output)[Width / 2]) {
+                   int warpgroup, Shared<Wgmma, Width> &shared, Rows<Width> &rows) {
+    Softmax &softmax = rows.softmax;
+    auto &output = rows.output;
     constexpr int keys = Shared<Wgmma, Width>::keys;
     const int row = tile * GPU_TILE_ROWS + own_row();
     const int seen_by_all = entry_of(head.limit(tile * GPU_TILE_ROWS));
+    // The list holds no key past head.keys but NO_KEY, so one register serves for both rows'
+    // limits.
+    int limit = head.causal ? row + head.shift + 1 : head.keys;
+    pin(limit);
     Chunk queries[Width / 16], weights[keys / 16];
     float scores[keys / 2] = {};
-    int step = 0, stage = 0;
+    uint32_t step = 0, stage = 0;
     load_left(queries, head.by_query(problem.q), row, head.rows);
 
     // The warpgroups start their products in turn, so that one's softmax runs under the other's.
     const auto begin_step = [&] {
-        barrier_wait(filled(stage, warpgroup), 2 * WARPGROUP);
-        if constexpr (Wgmma)
+        mbarrier_wait(&shared.filled[stage], step / STAGES % 2);
+        if constexpr (Wgmma) {
+            wgmma_publish();
             barrier_wait(turn_of(warpgroup), 2 * WARPGROUP);
+        }
     };
     const auto pass_turn = [&] {
         if constexpr (Wgmma)
@@ -114,18 +220,20 @@ DEVICE void attend(const gpu_problem &problem, bool samples, const Head &head, i
         const float scale = samples ? 1 : problem.scale;
         // The softmax stands in both branches, or ptxas hoists the next wait above it.
         if (listed[keys - 1] >= seen_by_all) {
-            const int limits[2] = {head.limit(row), head.limit(row + 8)};
-            hide(scores, limits, [&](int column) { return key_in(listed[column]); });
+            hide(scores, {limit, limit + 8}, [&](int column) { return key_in(listed[column]); });
             softmax.weigh(scores, scale);
             pin_all(scores);
         } else {
             softmax.weigh(scores, scale);
         }
+        if (samples)
+            rows.variance.add(scores, softmax, shared.variance_factors[stage]);
     };
     const auto end_step = [&] {
         barrier_arrive(emptied(stage), THREADS);
         step++;
-        stage = stage + 1 == STAGES ? 0 : stage + 1;
+        pin(step); // or the compiler keeps a counter for each address that follows from it
+        stage = step % STAGES;
     };
 
     if (warpgroup == 1)
@@ -137,6 +245,7 @@ DEVICE void attend(const gpu_problem &problem, bool samples, const Head &head, i
     finish<Wgmma, 0>(scores);
     weigh();
     end_step();
+    softmax.rescale(output);
     to_left<T>(weights, scores);
     while (shuffle(shared.block(step)[0], 0) != NO_KEY) {
         begin_step();
@@ -165,44 +274,56 @@ DEVICE void attend(const gpu_problem &problem, bool samples, const Head &head, i
 
 template <bool Wgmma, class T, int Width>
 KERNEL(THREADS, 1)
-tile_attend(const gpu_problem problem, const gpu_tile selection) {
+tile_attend(const gpu_problem problem, const gpu_tile plan) {
     auto &shared = *reinterpret_cast<Shared<Wgmma, Width> *>(shared_memory());
-    const Work work(problem, selection.first_head, divide_up(problem.rows, GPU_TILE_ROWS));
+    const Work work(problem, plan.first_head, divide_up(problem.rows, GPU_TILE_ROWS) * plan.splits);
     const Head head(problem, work.head);
-    const bool sees_keys = head.limit(work.piece * GPU_TILE_ROWS, GPU_TILE_ROWS) > 0;
+    const Task task(plan, head, work.piece);
+    const bool has_keys = task.keys.count() > 0;
+    if (plan.round > 0 && !has_keys)
+        return;
+    if (plan.round == GPU_ALL_KEYS && plan.failed &&
+        !plan.failed[tile_index(plan, head, task.tile)])
+        return;
+    if (thread_index() < STAGES)
+        mbarrier_start(&shared.filled[thread_index()], WARPGROUP);
+    barrier_wait(0, THREADS);
+
     const int warpgroup = shuffle(thread_index() / WARPGROUP, 0);
     if (warpgroup == 2) {
         if constexpr (Wgmma)
             shrink_registers<56>(); // 56 + 2 x 224 is the 3 x 168 that the block starts with
-        if (sees_keys)
-            load(problem, selection, head, work.piece, shared);
+        if (has_keys)
+            load(problem, plan, head, task, shared);
     } else {
         if constexpr (Wgmma)
             grow_registers<224>();
-        Softmax softmax;
-        float output[Width / 2] = {};
-        if (sees_keys)
-            attend<Wgmma, T>(problem, selection.samples, head, work.piece, warpgroup, shared,
-                             softmax, output);
-        softmax.store<T>(problem, head, work.piece * GPU_TILE_ROWS + own_row(), output);
+        Rows<Width> rows;
+        if (plan.round > 0)
+            resume<T>(problem, plan, head, task, rows);
+        else if (task.split == 0)
+            rows.softmax.start_with_sink(problem, head);
+        if (has_keys)
+            attend<Wgmma, T>(problem, is_sampled(plan), head, task.tile, warpgroup, shared, rows);
+        store<T>(problem, plan, work, rows);
     }
 }
 
 template <bool Wgmma>
-const char *launch_attend(const gpu_problem &problem, const gpu_tile &tile, void *stream) {
+const char *launch_attend(const gpu_problem &problem, const gpu_tile &plan, void *stream) {
     return with_format(problem, [&](auto type, auto width) {
         constexpr int bytes = sizeof(Shared<Wgmma, width()>);
         static_assert(bytes <= (Wgmma ? 227 : 99) * 1024, "the limits of sm_90 and of sm_86");
         return launch(tile_attend<Wgmma, decltype(type), width()>,
-                      tile.head_count * blocks_for(problem.rows, GPU_TILE_ROWS), THREADS, bytes,
-                      stream, problem, tile);
+                      plan.head_count * blocks_for(problem.rows, GPU_TILE_ROWS) * plan.splits,
+                      THREADS, bytes, stream, problem, plan);
     });
 }
 
 } // namespace
 } // namespace dynattn
 
-const char *gpu_tile_attend(const gpu_problem *problem, const gpu_tile *tile, void *stream) {
-    return problem->wgmma ? dynattn::launch_attend<true>(*problem, *tile, stream)
-                          : dynattn::launch_attend<false>(*problem, *tile, stream);
+const char *gpu_tile_attend(const gpu_problem *problem, const gpu_tile *plan, void *stream) {
+    return problem->wgmma ? dynattn::launch_attend<true>(*problem, *plan, stream)
+                          : dynattn::launch_attend<false>(*problem, *plan, stream);
 }

@@ -94,8 +94,8 @@ template <class T>
 KERNEL(THREADS, 4)
 softmax(const gpu_problem problem, const gpu_vectors vectors) {
     const Tile tile(problem, vectors);
-    const int parts = vectors.height / 4;
-    const int64_t begin = tile.begin * parts + lane(), end = tile.end * parts;
+    const int per_vector = vectors.height / 4;
+    const int64_t begin = tile.begin * per_vector + lane(), end = tile.end * per_vector;
     const auto *scores = reinterpret_cast<const Chunk *>(vectors.scores);
     const auto exponential = [](float x) { return fast_exp2(x * 1.44269504f); };
 
@@ -117,10 +117,10 @@ softmax(const gpu_problem problem, const gpu_vectors vectors) {
 #pragma unroll
     for (int r = 0; r < 4; r++) {
         const float own = peak[r];
-        for (int distance = parts; distance < 32; distance *= 2)
+        for (int distance = per_vector; distance < 32; distance *= 2)
             peak[r] = fmaxf(peak[r], shuffle_xor(peak[r], distance));
         total[r] *= exponential(own - peak[r]);
-        for (int distance = parts; distance < 32; distance *= 2)
+        for (int distance = per_vector; distance < 32; distance *= 2)
             total[r] += shuffle_xor(total[r], distance);
         inverse[r] = total[r] == 0 ? 0 : 1 / total[r];
     }
@@ -193,7 +193,8 @@ spmm(const gpu_problem problem, const gpu_vectors vectors) {
             for (int w = 0; w < 4; w++)
                 channels.word[w] = narrow<T>(sums[panel][4 * w + e], sums[panel][4 * w + 2 + e]);
             if (8 * panel + g < problem.output.chunks)
-                reinterpret_cast<Chunk *>(tile.head.output_row(problem, row))[8 * panel + g] =
+                reinterpret_cast<Chunk *>(
+                    tile.head.output_row(problem, problem.output, row))[8 * panel + g] =
                     tile.head.limit(row) > 0 ? channels : Chunk{};
         }
     }

@@ -119,16 +119,18 @@ DEVICE uint32_t nth_greatest(uint32_t (&ranks)[16], int count) {
     return shuffle(own, lane() / 4 * 4 + (count - 1) / 16);
 }
 
-// A weight equal to the last threshold passes it, and one equal to any other does not.
-DEVICE int level_for(const gpu_xm &xm, float weight, float factor) {
-    int level = 0;
+// The X of a group of this weight. A weight equal to the last threshold passes it, and one equal to
+// any other does not.
+DEVICE int count_for(const gpu_xm &xm, float weight, float factor) {
+    int count = 0;
 #pragma unroll
     for (int i = DYNATTN_MAX_LEVELS - 1; i >= 0; i--) {
-        const float bar = xm.thresholds[i] * factor;
-        if (i < xm.level_count && (weight > bar || (weight == bar && i + 1 == xm.level_count)))
-            level = xm.levels[i];
+        const float threshold = xm.thresholds[i] * factor;
+        const bool is_last = i + 1 == xm.threshold_count;
+        if (i < xm.threshold_count && (weight > threshold || (weight == threshold && is_last)))
+            count = xm.kept_counts[i];
     }
-    return level;
+    return count;
 }
 
 // Bit i tells whether to keep estimates[i]. `per_weight` takes a probability to a weight.
@@ -142,17 +144,17 @@ DEVICE uint32_t select(const gpu_xm &xm, const float (&estimates)[32], float sca
 #pragma unroll
         for (int i = 0; i < 16; i++)
             mass += fast_exp2(fmaf(estimates[at(i)], scale, -totals[r]));
-        const int level = level_for(xm, row_sum(mass) * per_weight, factor);
-        if (warp_or(level) == 0)
+        const int count = count_for(xm, row_sum(mass) * per_weight, factor);
+        if (warp_or(count) == 0)
             continue;
         uint32_t ranks[16];
 #pragma unroll
         for (int i = 0; i < 16; i++)
             ranks[i] = rank_of(estimates[at(i)], column_of(at(i)));
-        const uint32_t least = greater(nth_greatest(ranks, greater(level, 1)), 1u);
+        const uint32_t least = greater(nth_greatest(ranks, greater(count, 1)), 1u);
 #pragma unroll
         for (int i = 0; i < 16; i++)
-            if (level > 0 && rank_of(estimates[at(i)], column_of(at(i))) >= least)
+            if (count > 0 && rank_of(estimates[at(i)], column_of(at(i))) >= least)
                 kept |= 1u << at(i);
     }
     return kept;
@@ -204,11 +206,12 @@ xm_attend(const gpu_problem problem, const gpu_xm xm) {
     Chunk queries[Width / 16], weights[4];
     load_own_rows(queries, shared.predictor_q);
     const auto itself = [](int key) { return key; };
-    const Softmax whole = survey<T, THREADS>(queries, head.by_key(xm.k), visible, itself, limits,
-                                             scale, shared.predictor_k);
+    const Softmax whole = softmax_over<T, THREADS>(queries, head.by_key(xm.k), visible, itself,
+                                                   limits, scale, shared.predictor_k);
     const float totals[2] = {whole.log2_total(0), whole.log2_total(1)};
 
     Softmax softmax;
+    softmax.start_with_sink(problem, head);
     float output[Width / 2] = {}, scores[32];
     uint32_t kept_count = 0;
     fetch<Width>(shared.predictor_k, head.by_key(xm.k), 0, xm.m, visible);
@@ -240,7 +243,9 @@ xm_attend(const gpu_problem problem, const gpu_xm xm) {
         mix_rows<false, T>(output, weights, shared.v);
     }
     copy_wait<0>();
-    softmax.store<T>(problem, head, row, output);
+    softmax.store<T>(problem, head, row, output, problem.output);
+    if (problem.errors && thread_index() == 0) // keys were dropped with no sample
+        atomic_add(problem.errors, double{NAN});
     head.count(problem, lane() % 4 == 0 ? limits[0] + limits[1] : 0, kept_count);
 }
 

@@ -1,8 +1,9 @@
 // The host twin of device/primitives.cuh, which documents each function. With this folder on the
 // include path in place of that one, the kernels are ordinary C++.
 //
-// It follows NVIDIA's PTX manual, as unkindly as that allows: copies and wgmma happen only at their
-// waits, shared memory starts as NaN, and warps drift as far apart as the barriers let them.
+// It follows NVIDIA's PTX manual, as unkindly as that allows: copies and wgmma happen only when
+// something waits for them, shared memory starts as NaN, and warps drift as far apart as the
+// barriers let them.
 #pragma once
 
 #include "async.h"
@@ -28,9 +29,9 @@ struct Exchange {
     uint32_t value, all[LANES];
 
     explicit Exchange(uint32_t own) : value(own), all() {
-        converge(share, this);
+        converge(broadcast, this);
     }
-    static void share(void *const operands[LANES]) {
+    static void broadcast(void *const operands[LANES]) {
         uint32_t values[LANES];
         for (int lane = 0; lane < LANES; lane++)
             values[lane] = static_cast<Exchange *>(operands[lane])->value;
@@ -107,6 +108,9 @@ inline float float_of(uint32_t bits) {
 inline float fast_exp2(float value) {
     return value < -126 ? 0 : exp2f(value);
 }
+inline float fast_log2(float value) {
+    return log2f(value);
+}
 template <class T> uint32_t narrow(float low, float high) {
     return twin::to_16_bits(twin::element_of<T>, low) |
            uint32_t{twin::to_16_bits(twin::element_of<T>, high)} << 16;
@@ -132,6 +136,9 @@ inline void atomic_or(uint32_t *target, uint32_t value) {
 inline void atomic_add(int64_t *target, uint32_t value) {
     *target += value;
 }
+inline void atomic_add(double *target, double value) {
+    *target += value;
+}
 inline void copy_async(void *shared, const void *global, bool valid) {
     twin::start_copy(shared, valid ? global : nullptr);
 }
@@ -140,6 +147,16 @@ inline void copy_commit() {
 }
 template <int Pending> void copy_wait() {
     twin::wait_copies(Pending);
+}
+inline void mbarrier_start(uint64_t *barrier, int threads) {
+    twin::start_mbarrier(barrier, threads);
+}
+inline void mbarrier_arrive_after_copies(uint64_t *barrier) {
+    twin::arrive_after_copies(barrier);
+}
+inline void mbarrier_wait(uint64_t *barrier, int parity) {
+    while (!twin::phase_has_ended(barrier, parity))
+        twin::stall();
 }
 
 // ---- A warp's matrix product ----

@@ -27,7 +27,7 @@ namespace dynattn::twin {
 namespace {
 
 constexpr size_t STACK_BYTES = size_t{128} << 10;
-constexpr int BARRIERS = 16, RUNNABLE = -1, EXITED = -2;
+constexpr int BARRIERS = 16, RUNNABLE = -1, EXITED = -2, STALLED = -3;
 
 struct Fiber {
     jmp_buf place;
@@ -47,7 +47,7 @@ struct Grid {
     const std::function<void()> *kernel = nullptr;
     Fiber scheduler;
     std::vector<Fiber> fibers;
-    std::vector<int> warps; // RUNNABLE, EXITED, or the barrier that it waits at
+    std::vector<int> warps; // RUNNABLE, EXITED, STALLED, or the barrier that it waits at
     Barrier barriers[BARRIERS];
     int block = 0, thread = 0;
     bool in_fiber = false;
@@ -124,9 +124,14 @@ void step(int warp) {
 void run_block(std::minstd_rand &random) {
     std::vector<int> &warps = grid->warps;
     std::fill(warps.begin(), warps.end(), RUNNABLE);
-    while (std::count(warps.begin(), warps.end(), RUNNABLE) > 0)
-        for (const int warp = random() % warps.size(); warps[warp] == RUNNABLE;)
-            step(warp);
+    do {
+        std::replace(warps.begin(), warps.end(), STALLED, RUNNABLE);
+        while (std::count(warps.begin(), warps.end(), RUNNABLE) > 0)
+            for (const int warp = random() % warps.size(); warps[warp] == RUNNABLE;)
+                step(warp);
+    } while (land_oldest_copies());
+    if (std::count(warps.begin(), warps.end(), STALLED) > 0)
+        fault("an mbarrier's phase never ends");
     for (const Barrier &barrier : grid->barriers)
         if (barrier.warps)
             fault("a barrier never fills");
@@ -187,6 +192,10 @@ int current_block() {
 void barrier(int number, int threads, bool waits) {
     Arrival arrival = {number, threads, waits};
     converge(arrive, &arrival);
+}
+
+void stall() {
+    converge([](void *const *) { grid->warps[grid->thread / LANES] = STALLED; }, nullptr);
 }
 
 const char *run_grid(int64_t blocks, int threads, int shared_bytes,

@@ -22,6 +22,9 @@ int current_thread();
 int current_block();
 void barrier(int number, int threads, bool waits);
 
+// Suspends this warp until no other can run, and more copies have landed.
+void stall();
+
 // Runs `kernel` in every thread of every block. Returns NULL, or the reason of a fault.
 const char *run_grid(int64_t blocks, int threads, int shared_bytes,
                      const std::function<void()> &kernel);

@@ -1,9 +1,10 @@
-/* dynattn on NVIDIA GPUs, sm_80 and later: libdynattn_cuda. It has been checked under emulation
- * only; docs/cuda.md says how, and what it supports.
+/* dynattn on NVIDIA GPUs, sm_80 and later: libdynattn_cuda. It has run only under emulation, never
+ * on a GPU. docs/cuda.md says how it was checked, and what it supports.
  *
  * Problems, options and tensors are those of dynattn.h. The structs themselves, and the arrays in
- * the options, are in host memory. Tensors' data and problem.extents are in device memory. The
- * host cannot check that without waiting, so extents and offsets are clamped to their tensors.
+ * the options, are in host memory. The tensors' data, problem.extents and problem.sinks are in
+ * device memory. The host cannot check those without waiting, so extents and offsets are clamped to
+ * their tensors, and a sink that is NaN or plus infinity gives NaN.
  *
  * A call checks its arguments, queues kernels on the caller's stream and returns. It neither waits
  * for the device nor allocates, so a graph can capture it. Calls that may run at the same time need
@@ -33,9 +34,14 @@ typedef struct dynattn_cuda_launch {
     /* Optional, [B][H][ceil(Lq / plan.tile_rows)][ceil(Lk / 32)]. Receives the pattern: a tile
      * kept key j if bit j % 32 of its word j / 32 is set. Tiles start at query_begin. */
     uint32_t *kept;
-    /* Optional, [B][H][ceil(Lq / plan.tile_rows)][Lk]. Receives the base-2 logarithm of each kept
-     * key's multiplier (see dynattn_pattern), and 0 for the other keys. */
+    /* Optional, [B][H][ceil(Lq / plan.tile_rows)][Lk]. Receives n for a key that was kept with the
+     * inclusion probability 2^-n, so that its multiplier in a dynattn_pattern is 2^n. It receives 0
+     * for the keys that were left out. */
     uint8_t *doublings;
+    /* Optional, [2]. Each row that sees a key adds its expected squared error, relative to its
+     * squared output, to the first, and 1 to the second. So sqrt(errors[0] / errors[1]) is the
+     * `error` of dynattn_stats. The first becomes NaN if keys were dropped with no sample. */
+    double *errors;
 } dynattn_cuda_launch;
 
 static inline dynattn_cuda_launch dynattn_cuda_default_launch(void) {

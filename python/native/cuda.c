@@ -43,12 +43,15 @@ static int to_vectors(PyObject *parts, void *result) {
     return parsed;
 }
 
-static PyObject *set_extents(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *set_device_arrays(PyObject *Py_UNUSED(module), PyObject *arguments) {
     call *c;
     const dynattn_extent *extents;
-    if (!PyArg_ParseTuple(arguments, "O&O&", to_call, &c, to_address, &extents))
+    const float *sinks;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&", to_call, &c, to_address, &extents, to_address,
+                          &sinks))
         return NULL;
     c->problem.extents = extents;
+    c->problem.sinks = sinks;
     return Py_NewRef(Py_None);
 }
 
@@ -76,10 +79,10 @@ static PyObject *run_attention(PyObject *Py_UNUSED(module), PyObject *arguments)
     dynattn_cuda_launch launch;
     Py_ssize_t workspace_bytes;
     dynattn_status status;
-    if (!PyArg_ParseTuple(arguments, "O&OO&O&nO&O&O&", to_call, &c, &array, to_launch, &launch,
+    if (!PyArg_ParseTuple(arguments, "O&OO&O&nO&O&O&O&", to_call, &c, &array, to_launch, &launch,
                           to_address, &launch.workspace, &workspace_bytes, to_address,
-                          &launch.counts, to_address, &launch.kept, to_address,
-                          &launch.doublings) ||
+                          &launch.counts, to_address, &launch.errors, to_address, &launch.kept,
+                          to_address, &launch.doublings) ||
         !view_in_batch(c, array, "output", &output))
         return NULL;
     launch.workspace_bytes = workspace_bytes;
@@ -126,7 +129,7 @@ PyObject *open_cuda(PyObject *Py_UNUSED(module), PyObject *path) {
 #define SYMBOL(function) {#function, &cuda.function},
     static const symbol symbols[] = {CUDA_FUNCTIONS(SYMBOL){0}};
     static PyMethodDef functions[] = {
-        {"set_extents", set_extents, METH_VARARGS, NULL},
+        {"set_device_arrays", set_device_arrays, METH_VARARGS, NULL},
         {"plan", plan_attention, METH_VARARGS, NULL},
         {"attention", run_attention, METH_VARARGS, NULL},
         {"sddmm", run_sddmm, METH_VARARGS, NULL},

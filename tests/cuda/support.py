@@ -66,9 +66,12 @@ def exact_scores(q, k, *, is_causal=False, alignment="top_left", scale=None):
     return scores
 
 
-def oracle(scores, v, pattern=None):
+def oracle(scores, v, pattern=None, sinks=None):
     """Attention in float64 over the pattern's keys."""
     if pattern is not None:
         scores = scores.masked_fill(~torch.from_numpy(pattern.to_mask()), -math.inf)
     values = v.cpu().double().repeat_interleave(scores.shape[1] // v.shape[1], 1)
-    return scores.softmax(-1).nan_to_num() @ values
+    if sinks is None:
+        return scores.softmax(-1).nan_to_num() @ values
+    column = torch.as_tensor(sinks).cpu().double()[:, None, None].expand(*scores.shape[:3], 1)
+    return torch.cat([scores, column], -1).softmax(-1)[..., :-1].nan_to_num() @ values

@@ -92,9 +92,14 @@ static void run_against_oracle(call *c, bool sparse) {
     c->launch.workspace = malloc(plan.workspace_bytes);
     c->launch.kept = malloc(sizeof(uint32_t) * HEADS * tiles * WORDS);
     c->launch.doublings = malloc((size_t)HEADS * tiles * KEYS);
+    double errors[2] = {0};
     c->launch.counts = counts[0];
+    c->launch.errors = errors;
     assert_int_equal(dynattn_cuda_attention(&c->problem, &c->options, &c->output, &c->launch), 0);
     c->launch.counts = NULL;
+    c->launch.errors = NULL;
+    assert_true((errors[0] != 0) == sparse);
+    assert_true(isnan(errors[0]) || errors[1] == HEADS * ROWS);
     for (int head = 0; head < HEADS; head++) {
         int kept = 0;
         for (int row = 0; row < ROWS; row++)
@@ -120,6 +125,48 @@ TEST(tile_matches_the_oracle) {
 TEST(short_input_runs_dense) {
     call c = make_call(64);
     run_against_oracle(&c, false);
+}
+
+/* Runs a call of one head and one tile, with buffers of exactly the right size. */
+static void run_one_tile(int rows, int keys, const dynattn_options *options) {
+    call c = {dynattn_default_problem(), *options, draw(1, rows, 64, 4),
+              dynattn_cuda_default_launch()};
+    c.problem.q = draw(1, rows, 64, 1);
+    c.problem.k = draw(1, keys, 64, 2);
+    c.problem.v = draw(1, keys, 64, 3);
+    dynattn_cuda_plan plan = {.size = sizeof plan};
+    assert_int_equal(dynattn_cuda_plan_attention(&c.problem, &c.options, &c.output, &plan), 0);
+    c.launch.workspace_bytes = plan.workspace_bytes;
+    c.launch.workspace = malloc(plan.workspace_bytes);
+    assert_int_equal(dynattn_cuda_attention(&c.problem, &c.options, &c.output, &c.launch), 0);
+    assert_true(fabs(at(&c.output, 0, rows - 1, 63)) < 4);
+    release(&c);
+}
+
+TEST(later_rounds_and_splits_stay_within_their_buffers) {
+    dynattn_options options = dynattn_default_options();
+    run_one_tile(3, 1100, &options);
+    options.never_dense = 1;
+    run_one_tile(3, 1400, &options);
+}
+
+/* The twin's memory is as slow as can be: copies land only when no warp can go on without them. Its
+ * element n counts the landings at which a thread had n groups of copies in flight. */
+int64_t *twin_landings(void);
+
+TEST(every_stage_of_copies_is_in_flight) {
+    enum { STAGES = 3, LOADERS = 128 };
+    for (int hopper = 0; hopper < 2; hopper++) {
+        dynattn_options options = dynattn_default_options();
+        options.method = "dense";
+        options.isa = hopper ? "sm_90a" : "sm_80";
+        int64_t *landings = twin_landings();
+        memset(landings, 0, (STAGES + 1) * sizeof *landings);
+        run_one_tile(20, 1024, &options);
+        assert_true(landings[STAGES] > INT64_C(5) * LOADERS);
+        for (int fewer = 1; fewer < STAGES; fewer++) /* once each, after the last keys have left */
+            assert_int_equal(landings[fewer], LOADERS);
+    }
 }
 
 TEST(xm_matches_the_oracle) {
@@ -149,6 +196,9 @@ TEST(dsa_survives_a_hostile_pattern) {
     for (int row = 0; row < ROWS; row++) /* row 2 is the first that sees key 170 */
         assert_true(at(&c.output, 0, row, 71) ==
                     (row >= 2 && row < 8 ? at(&c.problem.v, 0, 170, 71) : 0));
+    c.problem.sinks = (const float[HEADS]){0};
+    assert_int_equal(dynattn_cuda_softmax(&c.problem, &vectors, &c.launch), DYNATTN_UNSUPPORTED);
+    c.problem.sinks = NULL;
     vectors.tile_rows = 16;
     assert_int_equal(dynattn_cuda_sddmm(&c.problem, &vectors, &c.launch), DYNATTN_UNSUPPORTED);
     free(vectors.scores);
@@ -199,7 +249,6 @@ TEST(refusals_name_the_argument) {
     REFUSED(c.problem.mask = c.problem.q, UNSUPPORTED, "mask");
     REFUSED(c.problem.bias = c.problem.q, UNSUPPORTED, "bias");
     REFUSED(c.problem.alibi_slopes = each_head, UNSUPPORTED, "alibi_slopes");
-    REFUSED(c.problem.sinks = each_head, UNSUPPORTED, "sinks");
     REFUSED(c.problem.log_sum_exp = c.problem.q, UNSUPPORTED, "log_sum_exp");
     REFUSED(c.problem.page_table = &(const int32_t){0}, UNSUPPORTED, "page_table");
     REFUSED(c.problem.softcap = 30, UNSUPPORTED, "softcap");

@@ -14,8 +14,8 @@ SPARSE = {"never_dense": True, "enable_gqa": True}
 CHUNK = {"is_causal": True, "alignment": "bottom_right"}
 
 
-def excess_over_bar(scores, shift, threshold):
-    """By how much each key's exact scores pass each tile's bars; inf if it is always kept."""
+def excess_over_threshold(scores, shift, threshold):
+    """By how much each key's exact scores pass each tile's thresholds; inf if it is always kept."""
     tiles = []
     for first in range(0, scores.shape[2], TILE_ROWS):
         tile = scores[:, :, first : first + TILE_ROWS]
@@ -23,9 +23,9 @@ def excess_over_bar(scores, shift, threshold):
         distance = torch.arange(len(seen)) - first - shift
         near = (distance >= -NEAR_KEYS) & (distance < tile.shape[2] + NEAR_KEYS)
         near[0] = True
-        share = threshold * (tile.shape[2] / 32) ** 0.25 / max(seen.sum(), 2048) ** 0.5
-        bars = tile[..., near].logsumexp(-1, keepdim=True) + math.log(share)
-        excess = (tile - bars).nan_to_num(-math.inf).amax(2).masked_fill(near, math.inf)
+        fraction = threshold * (tile.shape[2] / 32) ** 0.25 / max(seen.sum(), 2048) ** 0.5
+        least = tile[..., near].logsumexp(-1, keepdim=True) + math.log(fraction)
+        excess = (tile - least).nan_to_num(-math.inf).amax(2).masked_fill(near, math.inf)
         tiles.append(excess.masked_fill(~seen, -math.inf))
     return torch.stack(tiles, 2)
 
@@ -42,7 +42,7 @@ class Tile(CudaTest):
         assert stats.head_visible == scores.isfinite().sum((0, 2, 3)).tolist()
         assert stats.head_kept == (scores.isfinite() & kept).sum((0, 2, 3)).tolist()
         shift = k.shape[2] - q.shape[2] if problem.get("alignment") == "bottom_right" else 0
-        excess = excess_over_bar(scores, shift, threshold)
+        excess = excess_over_threshold(scores, shift, threshold)
         wrong = kept[:, :, ::TILE_ROWS] != (excess > 0)
         assert (excess[wrong].abs() < rounding).all()
         return stats.density
@@ -71,9 +71,23 @@ class Tile(CudaTest):
 
     def test_lists_that_end_with_a_block(self):
         for isa, keys in itertools.product(ISAS, (128, 384, 4096)):
-            q, k, v = operands(3, keys)
+            q, k, v = operands(17, keys)
             output = dynattn.attention(q, k, v, method="dense", isa=isa)
             self.assert_near(output, oracle(exact_scores(q, k), v))
+
+    def test_decoding_steps_are_split_over_their_keys(self):
+        extents, sinks = [(1, 3, 700, 2500), (0, 3, 0, 1025), (0, 3, 9, 9)], [7.0, -math.inf]
+        for isa, size in zip(ISAS, (128, 40), strict=False):
+            q, k, v = operands(3, 2500, size, batch=3, heads=2)
+            stats, problem = dynattn.Stats(), {"sinks": sinks, "enable_gqa": True, **CHUNK}
+            output = dynattn.attention(q, k, v, isa=isa, extents=extents, stats=stats, **problem)
+            assert (stats.isa, stats.density) == ("cuda", 1)
+            assert stats.workspace_bytes > 0  # which holds the splits' outputs
+            for item, (first, _, *keys) in enumerate(extents):
+                solo = q[[item], :, first:], k[[item], :, slice(*keys)], v[[item], :, slice(*keys)]
+                expected = oracle(exact_scores(*solo[:2], **CHUNK), solo[2], sinks=sinks)
+                self.assert_near(output[[item], :, first:], expected)
+                assert not output[item, :, :first].any()
 
     def test_other_head_sizes_are_padded(self):
         for size, value_size in ((1, 1), (40, 40), (63, 80), (96, 24)):
@@ -82,9 +96,9 @@ class Tile(CudaTest):
 
     def test_threshold_zero_keeps_everything(self):
         q, k, v = operands(20, 500, heads=2)
-        for keywords in ({"threshold": 0}, {"head_factors": (1, 0)}):
+        for keywords in ({"threshold": 0}, {"threshold": 0.1, "head_factors": (1, 0)}):
             _, pattern = attention_and_pattern(q, k, v, **SPARSE, **keywords)
-            assert pattern.to_mask().all((0, 2, 3)).tolist() == ["threshold" in keywords, True]
+            assert pattern.to_mask().all((0, 2, 3)).tolist() == [len(keywords) == 1, True]
 
     def test_flat_scores_keep_everything(self):
         q, k, v = operands(400, 400)
@@ -156,7 +170,7 @@ class Tile(CudaTest):
         q, k, v = operands(520, 520)
         k[:, :, -8:] *= 1000
         _, pattern = attention_and_pattern(q, k, v, is_causal=True, threshold=0.5, **SPARSE)
-        wanted = excess_over_bar(exact_scores(q, k, is_causal=True), 0, 0.5) > 0.25
+        wanted = excess_over_threshold(exact_scores(q, k, is_causal=True), 0, 0.5) > 0.25
         assert pattern.to_mask()[:, :, ::TILE_ROWS][wanted.numpy()].all()
 
     def test_scores_past_the_range_of_f16(self):

@@ -1,8 +1,10 @@
 // The twin stands in for a GPU, so these check the twin: its layouts against positions worked out
 // by hand from the PTX manual, and that it notices each mistake that it claims to notice.
+#include "kernels/lister.cuh"
 #include "primitives.cuh"
 
 #include <cstddef>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -123,6 +125,54 @@ TEST(a_copy_lands_only_at_its_wait) {
     });
     assert_int_equal(before, 0xffffffff);
     assert_int_equal(after, 3);
+}
+
+// Warp 1 copies a chunk for each lane, and warp 0 runs `read` after the mbarrier's phase.
+std::string hand_over_copies(int arrivals, const std::function<void()> &read) {
+    static const Chunk source = {{1, 2, 3, 4}};
+    return run(64, [&] {
+        auto *filled = reinterpret_cast<uint64_t *>(shared_memory() + 16000);
+        if (thread_index() == 0)
+            mbarrier_start(filled, arrivals);
+        barrier_wait(0, 64);
+        if (thread_index() >= 32) {
+            copy_async(shared_memory() + 16 * lane(), &source, true);
+            mbarrier_arrive_after_copies(filled);
+        } else {
+            mbarrier_wait(filled, 0);
+            read();
+        }
+        barrier_wait(0, 64);
+    });
+}
+
+TEST(an_mbarrier_waits_for_copies) {
+    uint32_t seen = 0;
+    const auto read = [&] { seen = reinterpret_cast<Chunk *>(shared_memory())[lane()].word[2]; };
+    assert_true(hand_over_copies(32, read).empty());
+    assert_int_equal(seen, 3);
+    assert_true(hand_over_copies(33, read).find("never ends") != std::string::npos);
+    const auto read_as_wgmma = [] { twin::shared_chunk(shared_address(shared_memory()), true); };
+    assert_true(hand_over_copies(32, read_as_wgmma).find("not published") != std::string::npos);
+    const auto publish_first = [&] {
+        wgmma_publish();
+        read_as_wgmma();
+    };
+    assert_true(hand_over_copies(32, publish_first).empty());
+}
+
+TEST(full_and_half_full_words_are_listed_with_no_bank_conflict) {
+    for (const uint32_t word : {~0u, 0x55555555u}) {
+        std::vector<std::set<int>> banks(count_bits(word)); // that each write of the warp falls in
+        run(32, [&] {
+            int write = 0;
+            for_each_bit(word, [&](int /*place*/, int rank) {
+                banks[write++].insert((lane() * count_bits(word) + rank) % 32);
+            });
+        });
+        for (const auto &used : banks)
+            assert_int_equal(used.size(), 32);
+    }
 }
 
 TEST(mistakes_with_barriers_are_faults) {

@@ -9,6 +9,7 @@ import unittest
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import torch
 from support import DEVICE, ON_GPU, CudaTest, exact_scores, needs_gpu, operands, oracle
@@ -16,7 +17,7 @@ from support import DEVICE, ON_GPU, CudaTest, exact_scores, needs_gpu, operands,
 import dynattn
 from dynattn._binding.cuda import library
 from dynattn._binding.pytorch import attention_in_model
-from dynattn.cuda import benchmark
+from dynattn.cuda import attention_and_pattern, benchmark
 
 
 class Attention(CudaTest):
@@ -48,6 +49,25 @@ class Attention(CudaTest):
                 assert "too few" in stats.note
                 assert stats.kept == stats.visible == scores.isfinite().sum()
 
+    def test_later_decoding_steps_need_no_plan_and_no_counting_kernel(self):
+        q, k, v = operands(1, 40, heads=2, key_heads=2)
+        stats = dynattn.Stats()
+        dynattn.attention(q, k[:, :, :39], v[:, :, :39], stats=stats)
+        with self.assertRaisesRegex(ValueError, "tolerance"):
+            dynattn.attention(q, k, v, tolerance=7)
+        with mock.patch.object(library.load(), "plan", side_effect=AssertionError):
+            self.assert_near(dynattn.attention(q, k, v, stats=stats), oracle(exact_scores(q, k), v))
+        assert type(stats.head_kept) is list
+        assert stats.head_kept == [79, 79]
+
+    def test_sinks_join_the_denominator(self):
+        q, k, v = operands(5, 9, heads=2, key_heads=2)
+        sinks = torch.tensor([3, -1], device=DEVICE, dtype=q.dtype)
+        for method in ({}, {"method": "xm"}):
+            output, pattern = attention_and_pattern(q, k, v, sinks=sinks, **method)
+            self.assert_near(output, oracle(exact_scores(q, k), v, pattern, sinks))
+            assert torch.equal(dynattn.attention(q, k, v, sinks=sinks, **method), output)
+
     def test_statistics_add_up_across_devices(self):
         q, k, v = operands(2, 5, heads=2)
         stats = dynattn.Stats()
@@ -73,7 +93,6 @@ class Attention(CudaTest):
             "mask": {"attn_mask": torch.ones(4, 4, dtype=torch.bool, device=DEVICE)},
             "window": {"window": (2, 0)},
             "softcap": {"softcap": 30},
-            "sinks": {"sinks": [0.0]},
             "return_lse": {"return_lse": True},
             "page_table": {"page_table": [[0]]},
             "threads": {"threads": 2},
@@ -86,6 +105,8 @@ class Attention(CudaTest):
             dynattn.attention(q.float(), k.float(), v.float())
         with self.assertRaisesRegex(ValueError, "key is not a CUDA tensor"):
             dynattn.attention(q, k.float().cpu().numpy(), v)
+        with self.assertRaisesRegex(ValueError, "sinks has shape"):
+            dynattn.attention(q, k, v, sinks=[0, 0])
         with self.assertRaisesRegex(ValueError, r"extents\[0\]"):
             dynattn.attention(q, k, v, extents=[(0, 5, 0, 4)])
         with self.assertRaisesRegex(NotImplementedError, "CUDA"):

@@ -99,7 +99,7 @@ class Simulator(Protocol):
         """Fills `mask` and `output` in the chip's arithmetic. Gives what a unit of output is."""
 
 class Cuda(Protocol):
-    def set_extents(self, call: _Call, address: int, /) -> None: ...
+    def set_device_arrays(self, call: _Call, extents: int, sinks: int, /) -> None: ...
     def plan(self, call: _Call, output: _Array, /) -> tuple[int, int, str, str]:
         """The workspace's bytes, tile_rows, the path and the note."""
     def attention(
@@ -110,6 +110,7 @@ class Cuda(Protocol):
         workspace: int,
         workspace_bytes: int,
         counts: int,
+        errors: int,
         kept: int,
         doublings: int,
         /,

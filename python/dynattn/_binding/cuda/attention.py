@@ -1,6 +1,7 @@
 """The fused call on a GPU."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,12 @@ from ..stats import Stats
 from . import library
 from .call import DeviceCall
 from .dense import needs_no_mask, run_dense
-from .stats import counts_for, describe
+from .stats import add_sparse, counts_for, describe
+
+# Why a decoding step runs dense, by the step's signature. A step that is like an earlier one but
+# for its number of keys has nothing new to check or to plan.
+_known_steps: dict[Hashable, str] = {}
+_MOST_KNOWN_STEPS = 256
 
 
 class _Planned:
@@ -29,10 +35,17 @@ class _Planned:
         call = self.call
         # PyTorch's allocator reuses this only for later work on the same stream.
         workspace = torch.empty(self._bytes, dtype=torch.uint8, device=call.device)
-        counts = 0 if stats is None else counts_for(stats, call.heads, call.device).data_ptr()
-        memory = [workspace.data_ptr(), self._bytes, counts, kept, doublings]
+        counts = errors = None
+        if stats is not None:
+            counts = counts_for(stats, call.heads, call.device)
+            if self._path == "sparse":  # its error is weighted by its own counts
+                counts, errors = torch.zeros_like(counts), counts.new_zeros(2, dtype=torch.float64)
+        addresses = (0 if x is None else x.data_ptr() for x in (counts, errors))
+        memory = [workspace.data_ptr(), self._bytes, *addresses, kept, doublings]
         with library.stream_on(call.device) as stream:
             library.load().attention(*self._arguments, stream, *memory)
+        if counts is not None and errors is not None:
+            add_sparse(stats, counts, errors)
         if stats is not None:
             describe(stats, self._path, "cuda", self.note, self._bytes)
         return self.output
@@ -43,6 +56,18 @@ def _is_plain(*operands: torch.Tensor) -> bool:
     query, key, value = operands
     whole = all(x.ndim == 4 and x.numel() and len(x) == len(query) for x in operands)
     return whole and query.shape[1] >= key.shape[1] == value.shape[1]
+
+
+def _step_signature(operands: tuple[Any, ...], keywords: dict[str, Any]) -> Hashable:
+    """All that a plain decoding step's plan depends on, or None for any other call."""
+    if not (all(isinstance(x, torch.Tensor) for x in operands) and _is_plain(*operands)):
+        return None
+    query, key, value = operands
+    scalars = all(isinstance(x, int | float | str | None) for x in keywords.values())
+    if not scalars or query.shape[2] != 1 or key.shape[2] != value.shape[2]:
+        return None
+    tensors = ((x.device, x.dtype, x.shape[1], x.shape[3]) for x in operands)
+    return *tensors, *((name, type(x), x) for name, x in keywords.items())
 
 
 def hand_over(
@@ -66,6 +91,9 @@ def run_attention(
 ) -> torch.Tensor:
     """With `or_dense`, PyTorch runs what would be refused."""
     library.load()  # a missing back end is an error even then
+    signature = _step_signature(operands, keywords)
+    if note := _known_steps.get(signature):
+        return run_dense(operands, keywords, stats, note).contiguous()
     try:
         planned = _Planned(*operands, rows_first=rows_first, **keywords)
     except NotImplementedError as refusal:
@@ -77,6 +105,8 @@ def run_attention(
         if not (note and _is_plain(*operands) and needs_no_mask(call.rows, call.keys, keywords)):
             return planned.run(stats)
         output = run_dense(operands, keywords, stats, note)
+        if signature is not None and len(_known_steps) < _MOST_KNOWN_STEPS:
+            _known_steps[signature] = note
     return output if rows_first else output.contiguous()
 
 

@@ -1,5 +1,6 @@
 """The arguments of a call whose tensors are on a GPU."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,29 @@ def extents_on(device: torch.device, extents: Any, shape: tuple[int, int, int]) 
     return torch.from_numpy(array.astype(np.int64)).to(device, non_blocking=True)
 
 
+def _sinks_on(device: torch.device, sinks: Any, heads: int) -> torch.Tensor:
+    """Sinks on the device are not read either."""
+    given = sinks.detach() if is_torch(sinks) else torch.tensor(np.asarray(sinks, np.float32))
+    if given.shape != (heads,):
+        raise ValueError(f"sinks has shape {tuple(given.shape)}, but must have shape {(heads,)}")
+    if not given.is_cuda and not (given < math.inf).all():
+        raise ValueError("sinks holds NaN or plus infinity")
+    moved: torch.Tensor = given.to(device, torch.float32).contiguous()
+    return moved
+
+
 class DeviceCall(Call):
     def __init__(self, operands: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         for name, operand in zip(("query", "key", "value"), operands, strict=True):
             if not (is_torch(operand) and operand.is_cuda):
                 raise ValueError(f"{name} is not a CUDA tensor")
         self.device: torch.device = operands[0].device
-        super().__init__(operands, keywords | {"extents": None}, self.device)
-        if (extents := keywords.get("extents")) is not None:
-            self._extents = extents_on(self.device, extents, (self.batch, self.rows, self.keys))
-            library.load().set_extents(self.handle, self._extents.data_ptr())
+        super().__init__(operands, keywords | {"extents": None, "sinks": None}, self.device)
+        extents, sinks = keywords.get("extents"), keywords.get("sinks")
+        shape = self.batch, self.rows, self.keys
+        self._arrays = (
+            None if extents is None else extents_on(self.device, extents, shape),
+            None if sinks is None else _sinks_on(self.device, sinks, self.heads),
+        )
+        addresses = (0 if array is None else array.data_ptr() for array in self._arrays)
+        library.load().set_device_arrays(self.handle, *addresses)

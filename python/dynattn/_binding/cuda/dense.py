@@ -8,12 +8,12 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ..stats import Stats
 from .call import extents_on
-from .stats import counts_for, describe
+from .stats import add_dense, counts_for, describe
 
 
 def needs_no_mask(rows: int, keys: int, keywords: dict[str, Any]) -> bool:
     """Whether PyTorch's `is_causal`, on or off, says all that the keywords do."""
-    if any(keywords.get(name) is not None for name in ("attn_mask", "bias", "extents")):
+    if any(keywords.get(name) is not None for name in ("attn_mask", "bias", "extents", "sinks")):
         return False
     aligned = keywords.get("alignment", "top_left") == "top_left" or rows in (1, keys)
     unbounded = tuple(keywords.get("window") or (None, None)) == (None, None)
@@ -82,11 +82,14 @@ def run_dense(
     """The operands have four dimensions and one batch size. `note` says why they came here."""
     for name in ("softcap", "sinks", "alibi_slopes"):
         if keywords.get(name) is not None:
-            raise NotImplementedError(f"{name} is not supported on CUDA, nor by PyTorch's kernel")
+            raise NotImplementedError(f"{note}, and PyTorch's kernel cannot take {name}")
     query, key, value = operands
     run = _unmasked if needs_no_mask(query.shape[2], key.shape[2], keywords) else _masked
     output, visible = run(query, key, value, keywords)
     if stats is not None:
-        counts_for(stats, query.shape[1], query.device).T.add_(visible)
+        if isinstance(visible, torch.Tensor):
+            counts_for(stats, query.shape[1], query.device).T.add_(visible)
+        else:
+            add_dense(stats, query.shape[1], visible)
         describe(stats, "dense", "pytorch", note)
     return output
