@@ -36,12 +36,13 @@ struct Softmax {
         total[r] = lane() % 4 == 0 ? denominator : 0;
     }
 
-    // An attention sink is one more score, with no value.
+    // An attention sink is one more score, with no value. The peak starts 24 octaves under it,
+    // since weights relative to a sink that outweighs every key would underflow in f16.
     DEVICE void start_with_sink(const gpu_problem &problem, const Head &head) {
         if (const float sink = problem.sinks ? problem.sinks[head.head] : -INFINITY;
             sink != -INFINITY) {
-            start(0, sink * LOG2_E, 1);
-            start(1, sink * LOG2_E, 1);
+            start(0, sink * LOG2_E - 24, 0x1p24f);
+            start(1, sink * LOG2_E - 24, 0x1p24f);
         }
     }
 

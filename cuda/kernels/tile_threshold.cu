@@ -80,8 +80,8 @@ DEVICE float distance_factor(float row_distance, float typical) {
 // The fraction of a row's near weight that a far key must pass under `threshold`: the CPU's
 // formula. A short reach counts as 2,048 keys, so that by default flat scores keep every key.
 DEVICE float fraction_to_pass(float threshold, int rows_left, int visible) {
-    const float company = sqrtf(clamp<int>(rows_left, 1, GPU_TILE_ROWS) / 32.0f);
-    return threshold * sqrtf(company / greater(visible, 2048));
+    const float height_factor = sqrtf(clamp<int>(rows_left, 1, GPU_TILE_ROWS) / 32.0f);
+    return threshold * sqrtf(height_factor / greater(visible, 2048));
 }
 
 // What the integers' product must pass for a key to weigh `fraction` of the row's denominator.

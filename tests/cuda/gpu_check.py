@@ -108,7 +108,7 @@ STEPS = {
     "attention": benchmark("attention"),
     "break-even": benchmark("break-even"),
     "vectors": benchmark("vectors"),
-    "memcheck": sanitize("memcheck", "test_tile", "test_papers"),
+    "memcheck": sanitize("memcheck", "test_tile", "test_sampling", "test_papers"),
     "racecheck": sanitize("racecheck", "-k", "test_every_kernel", "test_tile", "test_papers"),
 }
 

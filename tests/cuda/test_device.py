@@ -16,7 +16,7 @@ METHODS = [
     *({"never_dense": True, "isa": isa, "threshold": 0.5} for isa in ISAS),
 ]
 # The twin is slow, so it gets each method once, and short.
-ROUNDS, LONGEST = (30, 1500) if ON_GPU else (1, 140)
+ROUNDS, LONGEST = (30, 3000) if ON_GPU else (1, 140)
 
 
 def draw_call(seed, size_step=1):
@@ -60,6 +60,8 @@ class Shapes(CudaTest):
         for seed, method in enumerate(METHODS * ROUNDS):
             with self.subTest(seed=seed, **method):
                 inputs, problem = draw_call(seed)
+                if seed % 2:
+                    problem["sinks"] = torch.randn(inputs[0].shape[1]).mul(5).tolist()
                 output, pattern = attention_and_pattern(*inputs, **problem, **method)
                 self.assert_as_on_the_cpu(output, inputs, pattern, problem)
 
@@ -76,16 +78,18 @@ class Shapes(CudaTest):
 class Streams(CudaTest):
     def calls(self):
         """Yields each method's name, its inputs, and a function that runs it on them."""
-        extents = torch.tensor([[0, 300, 77, 900]], device=DEVICE)
+        extents = torch.tensor([[0, 300, 77, 2000]], device=DEVICE)
         for method in METHODS:
             for size in (64, 63):  # the second is copied to the workspace first
-                inputs = operands(300, 900, size)
+                inputs = operands(300, 2000, size)
                 keywords = {"extents": extents, **method}
                 yield (
                     (size, method),
                     inputs,
                     lambda x=inputs, y=keywords: dynattn.attention(*x, **y),
                 )
+        step, sinks = operands(2, 3000), torch.ones(1, device=DEVICE)
+        yield "KV splits", step, lambda: dynattn.attention(*step, sinks=sinks)
         inputs = operands(300, 900)
         vectors = Vectors(*inputs, draw_vectors(*inputs[:2], 8))
         yield "vectors", inputs, lambda: run_stages(vectors)

@@ -57,6 +57,11 @@ class Promise(CudaTest):
         assert row_errors(output, q, k, v, sinks).max() < 0.1
         assert stats.density < 1
 
+    def test_weights_far_under_a_sink_do_not_underflow_in_f16(self):
+        q, k, v = shaped(shapes.offset_values, 1500, torch.float16)
+        output = dynattn.attention(q, k, v, sinks=[18], tolerance=0.05, **SPARSE)
+        assert row_errors(output, q, k, v, [18]).max() < 0.05
+
     def test_keys_and_values_that_are_not_finite_act_as_in_dense_attention(self):
         for operand, number in ((2, math.nan), (2, math.inf), (1, math.nan)):
             with self.subTest(operand=operand, number=number):
