@@ -30,6 +30,7 @@ __all__ = [
     "Sequence",
     "Stats",
     "attention",
+    "check_option_types",
     "compare",
     "disable",
     "enable",
@@ -50,6 +51,12 @@ def methods() -> tuple[str, ...]:
 def instruction_sets() -> tuple[str, ...]:
     """The names that `isa=` takes on this CPU, best first."""
     return tuple(_core.instruction_sets())
+
+
+def check_option_types(**options: Any) -> None:
+    """Raises `TypeError` for a name that is no method option, or for a value of the wrong type."""
+    factors = options.get("head_factors")
+    _core.check_options(options, 1 if factors is None else len(factors))
 
 
 def _switcher() -> "Switcher":

@@ -5,8 +5,11 @@ import platform
 import re
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+
+from ._binding.libraries import peak
 
 
 def race(
@@ -31,6 +34,18 @@ def race(
                 contenders[name]()
                 seconds[name].append(time.perf_counter() - start)
     return seconds
+
+
+def measure_peak(threads: int) -> float:
+    """f32 operations a second, with this many threads doing nothing but multiply and add."""
+    spin = peak().spin
+    rates = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(5):
+            start = time.perf_counter()
+            operations = sum(pool.map(lambda _: spin(), range(threads)))
+            rates.append(operations / (time.perf_counter() - start))
+    return float(max(rates))
 
 
 def cpu_name() -> str:

@@ -85,6 +85,18 @@ def test_dsa_claims(run_script, run_command):
     assert re.findall(r"sparsity (\d+)", printed) == ["90", "95", "90", "95", "90"]
 
 
+def test_modules(run_script):
+    printed = run_script("benchmarks/modules.py encoder-128 --rounds 1 --seconds 0")
+    assert re.search(r"encoder-128 .*\| 0\.00% \| 0\.00% \|", printed)
+
+
+def test_batching(run_script):
+    save_model("model", "LlamaForCausalLM")
+    sizes = "--requests 2 --length 40 --tokens 3"
+    printed = run_script(f"benchmarks/batching.py --model model --text a.txt {sizes}")
+    assert printed.count("100% of the tokens") == 3
+
+
 def test_split_context(run_script, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # the loopback
     save_model("model", "LlamaForCausalLM")

@@ -9,6 +9,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+import types
 
 import typer
 
@@ -27,8 +28,9 @@ def parameters(name, function):
 
 
 def members(name, thing):
-    yield from parameters(name, thing)
-    if not inspect.isclass(thing):
+    is_alias = isinstance(thing, types.GenericAlias)
+    yield from parameters(name, thing) if callable(thing) and not is_alias else [name]
+    if is_alias or not inspect.isclass(thing):
         return
     fields = [f.name for f in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
     for member in {*vars(thing), *fields}:

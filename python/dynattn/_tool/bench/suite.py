@@ -2,9 +2,7 @@
 
 import itertools
 import statistics
-import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,9 +10,8 @@ from typing import Any
 import torch
 
 from ... import Stats, instruction_sets
-from ..._binding.libraries import peak
 from ..._formats.captures import Capture
-from ..._measure import cpu_name, race
+from ..._measure import cpu_name, measure_peak, race
 from .contenders import Contender, enter_layer, sparse_name
 from .flex import BLOCK
 from .inputs import build, describe
@@ -34,18 +31,6 @@ class Plan:
     flex: bool
     rounds: int
     options: dict[str, Any]
-
-
-def measure_peak(threads: int) -> float:
-    """f32 operations a second, with this many threads doing nothing but multiply and add."""
-    spin = peak().spin
-    rates = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
-            start = time.perf_counter()
-            operations = sum(pool.map(lambda _: spin(), range(threads)))
-            rates.append(operations / (time.perf_counter() - start))
-    return float(max(rates))
 
 
 def _run_layers(contender: Contender) -> None:

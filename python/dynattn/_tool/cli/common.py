@@ -12,8 +12,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from ... import methods
-from ..._binding import check_option_types
+from ... import check_option_types, methods
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 _SEQUENCES = ("thresholds", "levels", "head_factors")
@@ -85,7 +84,7 @@ def method_options(
             options[name] = (options[name],)
     try:
         of_attention = {name: value for name, value in options.items() if name != "predictors"}
-        check_option_types(of_attention, len(options.get("head_factors", ())))
+        check_option_types(**of_attention)
     except TypeError as error:
         raise ValueError(f"--set: {error}") from None
     return options

@@ -7,8 +7,7 @@ import typer
 
 from ... import methods
 from ..._formats.files import PICTURE_SUFFIXES
-from ...sim._design import Design
-from ...sim._layers import library_rule
+from ...sim import Design, library_rule
 from .common import (
     DEFAULT_MODEL,
     Method,

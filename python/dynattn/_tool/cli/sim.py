@@ -10,11 +10,18 @@ import typer
 from ..._extras import require_torch_extra
 from ..._formats.captures import read_capture
 from ..._formats.files import PICTURE_SUFFIXES, replacing, write_text
-from ...sim import Design, EnergyTable, Timeline, simulate
+from ...sim import (
+    SELECTION_KEYS,
+    Design,
+    EnergyTable,
+    Layer,
+    Result,
+    Timeline,
+    conditions,
+    simulate,
+    unknown_key,
+)
 from ...sim import sweep as sweep_design
-from ...sim._design import unknown_key
-from ...sim._layers import SELECTION_KEYS, Layer
-from ...sim._run import Result, conditions
 from .common import Length, Text, console, showing_progress
 from .outputs import guard_outputs
 from .sim_files import activations_of, as_csv, as_json, chosen, read_mask

@@ -11,8 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from ..._formats.captures import Layer
-from ...sim._layers import Activations, Mask
-from ...sim._run import Result
+from ...sim import Activations, Mask, Result
 
 
 def chosen(flag: str, numbers: list[int], count: int) -> list[int]:

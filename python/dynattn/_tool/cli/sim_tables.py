@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich import box
 from rich.table import Table
 
-from ...sim._run import Result, front, multipliers
+from ...sim import Result, front, multipliers
 
 Row = tuple[str, Callable[[Result], str]]
 

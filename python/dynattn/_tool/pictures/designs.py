@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...sim._run import Result, conditions, front, multipliers
+from ...sim import Result, conditions, front, multipliers
 
 MAX_LABELS = 16
 

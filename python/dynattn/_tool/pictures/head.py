@@ -13,8 +13,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from ..._binding import Pattern, schedule
-from ...sim._design import Design
+from ... import Pattern, schedule
+from ...sim import Design
 
 Floats = NDArray[np.floating[Any]]
 Slots = NDArray[np.int64]  # of one block: each a tile, its first index and its count

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ... import hf
-from ..._binding import Pattern, predict, select
+from ... import Pattern, hf, predict, select
 from ..pictures.head import Floats, HeadView
 from .comparison import Progress
 from .task import Task

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..._binding import Stats, attention
+from ... import Stats, attention
 from ...hf import AttentionCall
 
 FACTORS = 3.0 ** np.arange(-3, 5)

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from ... import hf
-from ..._binding import attention
+from ... import attention, hf
 from ..tasks.comparison import Progress
 from ..tasks.task import Task
 

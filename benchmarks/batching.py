@@ -1,0 +1,73 @@
+"""Times a batch of long requests in Transformers, with its own attention and with ours.
+
+python benchmarks/batching.py --text book.txt
+
+Transformers has two ways to run them: continuous batching (`generate_batch`), and one ordinary
+batch (`generate`). Each contender runs once, on different parts of the text for each request.
+"""
+
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import transformers
+import typer
+
+import dynattn.hf
+from dynattn._measure import cpu_name
+
+CONTENDERS = ["sdpa-generate", "sdpa-batching", "dynattn-batching"]
+PAGE = 256
+
+
+def generate(model: Any, prompts: torch.Tensor, settings: Any, _: int) -> torch.Tensor:
+    return model.generate(prompts, settings)[:, prompts.shape[1] :]
+
+
+def batch(model: Any, prompts: torch.Tensor, settings: Any, batch_tokens: int) -> torch.Tensor:
+    pages = len(prompts) * ((prompts.shape[1] + settings.max_new_tokens) // PAGE + 2)
+    batching = transformers.ContinuousBatchingConfig(
+        page_size=PAGE, num_blocks=pages, max_batch_tokens=batch_tokens, safety_margin=0
+    )
+    results = model.generate_batch(prompts.tolist(), settings, batching)
+    return torch.tensor([result.generated_tokens for result in results.values()])
+
+
+def main(
+    text: Annotated[Path, typer.Option()],
+    model: str = "HuggingFaceTB/SmolLM2-135M",
+    requests: int = 8,
+    length: int = 4096,
+    tokens: int = 64,
+    batch_tokens: int = 1024,
+    contender: list[str] = CONTENDERS,
+) -> None:
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
+    words = text.read_text("utf-8-sig")[: 16 * requests * length]
+    ids = transformers.AutoTokenizer.from_pretrained(model)(words, return_tensors="pt").input_ids
+    if ids.numel() < requests * length or not set(contender) <= set(CONTENDERS):
+        raise typer.BadParameter(f"give a longer text, and contenders from {CONTENDERS}")
+    prompts = ids[0, : requests * length].view(requests, length)
+    settings = transformers.GenerationConfig(max_new_tokens=tokens, eos_token_id=-1, pad_token_id=0)
+    loaded.generate(prompts[:1, :8], max_new_tokens=1)  # reads the weights in
+    print(f"{cpu_name()}, threads: {torch.get_num_threads()}")
+    first = None
+    for name in contender:
+        run = generate if name.endswith("generate") else batch
+        with dynattn.hf.enabled(loaded) if name.startswith("dynattn") else nullcontext() as switch:
+            start = time.perf_counter()
+            written = run(loaded, prompts, settings, batch_tokens)
+            seconds = time.perf_counter() - start
+        first = written if first is None else first
+        print(
+            f"{name}: {seconds:.1f} s, {requests * (length + tokens) / seconds:.0f} tokens a "
+            f"second; {(written == first).float().mean():.0%} of the tokens equal the first's; "
+            f"{switch.stats if switch else 'dense'}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)
