@@ -4,7 +4,8 @@ add_library(test_runner STATIC c/runner/runner.c c/runner/main.c)
 target_include_directories(test_runner PUBLIC c/runner)
 dynattn_configure_target(test_runner)
 
-add_library(test_support STATIC c/support/fixtures.c c/support/oracle.c c/support/draw.c)
+add_library(test_support STATIC c/support/fixtures.c c/support/oracle.c c/support/draw.c
+  c/support/hard_inputs.c)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_support PUBLIC test_runner m)
 dynattn_configure_target(test_support)

@@ -16,14 +16,15 @@ LAYERS = [
     ["kernels"],
     ["tensor"],
     ["head"],
+    ["pack"],
     ["predict", "schedule", "execute"],
-    ["select", "sink"],
+    ["select", "consume"],
     ["decode"],
     ["run"],
     ["api"],
 ]
 LEVEL = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
-APART = {("select", "execute"), ("sink", "predict")}
+APART = {("select", "execute"), ("consume", "predict")}
 STORAGE = re.compile(r"(\.|->)(dtype|row_stride|column_stride|stride\[)|kernels/floats\.h")
 COMPARED = re.compile(r"[=!]= &dyn_\w+|&dyn_\w+ [=!]=")
 

@@ -113,7 +113,7 @@ typedef struct dynattn_problem {
     size_t size;
     dynattn_tensor q; /* [B, H, Lq, D] */
     dynattn_tensor k; /* [B, Hkv, Lk, D]; Hkv divides H */
-    dynattn_tensor v; /* [B, Hkv, Lk, Dv]; predict and select do not read it */
+    dynattn_tensor v; /* [B, Hkv, Lk, Dv]; optional for predict and select */
     /* Optional, [B, H, Lq, Lk], where any dimension may be 1. A false mask entry hides its key,
      * and so does a bias of minus infinity or of its type's lowest finite value. */
     dynattn_tensor mask;
@@ -209,10 +209,11 @@ typedef struct dynattn_options {
     dynattn_cache *cache;
     const dynattn_hooks *hooks;
 
-    /* select: the relative error that "tile" may give a row. It samples the keys that it would
-     * drop, and keeps more, up to all, until its estimate of that error is within this.
-     * head_factors multiplies it. Setting `threshold` instead, or head_factors alone, drops keys
-     * outright. */
+    /* select: the error that "tile" may give each row. It keeps the keys that matter and a sample
+     * of the rest, so that the expected value of |output - exact|^2 / |exact|^2 is at most
+     * tolerance^2. The default is 0.15, or 0.02 for a prefill that is not causal, and head_factors
+     * multiplies it. Setting `threshold` instead drops keys outright, with no bound on the error.
+     */
     double tolerance;
 
     /* running */
@@ -244,7 +245,8 @@ typedef struct dynattn_stats {
     int64_t workspace_bytes;
     double pack_seconds, predict_seconds, select_seconds, execute_seconds; /* over all threads */
     /* Estimates, over all rows: the mean probability of the keys that were left out, and the root
-     * mean square of the error that `tolerance` limits. NaN if keys were dropped with no sample. */
+     * mean square of each row's expected relative error, which `tolerance` limits. Both are NaN if
+     * keys were dropped with no sample. */
     double dropped_weight, error;
 } dynattn_stats;
 
@@ -323,7 +325,10 @@ DYNATTN_API dynattn_status dynattn_predict(const dynattn_problem *problem,
                                            const dynattn_tensor *estimates);
 
 /* Applies the method's rule to `estimates`. With NULL it predicts as it goes, and gives the very
- * pattern that dynattn_attention() executes. Set pattern->size first, and release the result. */
+ * pattern that dynattn_attention() executes with no cache or sequences. "tile" weighs keys by their
+ * values; if problem->v is absent, it takes them to be unrelated and of equal length.
+ *
+ * Set pattern->size first, and release the result. */
 DYNATTN_API dynattn_status dynattn_select(const dynattn_problem *problem,
                                           const dynattn_options *options,
                                           const dynattn_tensor *estimates, dynattn_pattern *pattern,

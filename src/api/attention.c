@@ -1,11 +1,12 @@
 /* The public entries for attention, its stages and its gradients. */
 #include "api/options.h"
+#include "api/values.h"
+#include "consume/backward.h"
+#include "consume/record.h"
 #include "core/error.h"
 #include "run/attend.h"
 #include "schedule/pattern.h"
 #include "select/methods.h"
-#include "sink/backward.h"
-#include "sink/record.h"
 #include "tensor/check.h"
 #include "tensor/packed.h"
 
@@ -51,8 +52,8 @@ static dynattn_status attend(dyn_call *call, const dynattn_options *options,
     const dynattn_problem *problem = &call->job.problem;
     DYN_TRY(dyn_check_output(problem, output, problem->v.shape[3], "output"));
     DYN_TRY(check_log_sum_exp(problem, output));
-    call->job.attends = true;
-    call->sink = &dyn_attend_sink;
+    call->job.attends = call->job.has_values = true;
+    call->consumer = &dyn_attend_consumer;
     call->target = (void *)output;
     DYN_TRY(options ? dyn_attend(call, options, stats) : dyn_run(call, stats));
     dyn_fill_padding(&call->job, output, false, 0);
@@ -95,7 +96,7 @@ static dynattn_status require_predictor(const dyn_call *call) {
 
 dynattn_status dynattn_predict(const dynattn_problem *problem, const dynattn_options *options,
                                const dynattn_tensor *estimates) {
-    dyn_call call = {.sink = &dyn_attend_sink}; /* which no tile reaches */
+    dyn_call call = {.consumer = &dyn_attend_consumer}; /* which no tile reaches */
     DYN_TRY(open_padded_job(&call.job, problem, false));
     DYN_TRY(dyn_read_options(options, NULL, &call));
     DYN_TRY(require_predictor(&call));
@@ -104,17 +105,21 @@ dynattn_status dynattn_predict(const dynattn_problem *problem, const dynattn_opt
         dyn_check_output(&call.job.problem, estimates, call.job.problem.k.shape[2], "estimates"));
     call.selector = &dyn_estimates_selector;
     call.settings.argument = estimates;
-    call.settings.prediction.every_key = true;
     DYN_TRY(dyn_run(&call, NULL));
     dyn_fill_padding(&call.job, estimates, true, -INFINITY);
     return DYNATTN_OK;
+}
+
+static dynattn_status record(dyn_call *call, dyn_recorder *recorder, dynattn_stats *stats) {
+    DYN_TRY(dyn_recorder_open(recorder, &call->job, call->settings.tile_rows));
+    return dyn_recorder_close(recorder, &call->job, dyn_run(call, stats));
 }
 
 dynattn_status dynattn_select(const dynattn_problem *problem, const dynattn_options *options,
                               const dynattn_tensor *estimates, dynattn_pattern *pattern,
                               dynattn_stats *stats) {
     dyn_recorder recorder;
-    dyn_call call = {.sink = &dyn_record_sink, .target = &recorder};
+    dyn_call call = {.consumer = &dyn_record_consumer, .target = &recorder};
     DYN_TRY(open_padded_job(&call.job, problem, false));
     DYN_TRY(dyn_read_options(options, NULL, &call));
     DYN_TRY(refuse_log_sum_exp(&call.job, "dynattn_select"));
@@ -125,8 +130,14 @@ dynattn_status dynattn_select(const dynattn_problem *problem, const dynattn_opti
         call.settings.prediction.predictor = &dyn_given_predictor;
         call.settings.prediction.given = estimates;
     }
-    DYN_TRY(dyn_recorder_open(&recorder, &call.job, call.settings.tile_rows));
-    DYN_TRY(dyn_recorder_close(&recorder, &call.job, dyn_run(&call, stats)));
+    void *assumed = NULL;
+    call.job.has_values = call.settings.samples;
+    if (call.job.has_values)
+        DYN_TRY(problem->v.data ? open_padded_job(&call.job, problem, true)
+                                : dyn_assume_values(&call.job, &assumed));
+    dynattn_status status = record(&call, &recorder, stats);
+    dyn_free(assumed);
+    DYN_TRY(status);
     dyn_write_struct(pattern, &recorder.pattern);
     return DYNATTN_OK;
 }
@@ -151,7 +162,7 @@ static dynattn_status check_gradients(const dynattn_problem *problem, const dyna
 dynattn_status dynattn_backward(const dynattn_problem *problem, const dynattn_options *options,
                                 const dynattn_gradients *gradients) {
     dyn_backward backward = {0};
-    dyn_call call = {.sink = &dyn_backward_sink, .target = &backward};
+    dyn_call call = {.consumer = &dyn_backward_consumer, .target = &backward};
     DYN_TRY(open_padded_job(&call.job, problem, true));
     DYN_TRY(refuse_log_sum_exp(&call.job, "dynattn_backward"));
     if (call.job.problem.page_table)
@@ -163,6 +174,7 @@ dynattn_status dynattn_backward(const dynattn_problem *problem, const dynattn_op
     DYN_TRY(dyn_copy_options(options, &copy));
     if (copy.cache || copy.sequences)
         return DYN_UNSUPPORTED("a call with a cache or sequences has no backward pass");
+    call.job.has_values = call.settings.samples;
     backward.job = &call.job;
     backward.tile_rows = call.settings.tile_rows;
     DYN_TRY(dyn_backward_open(&backward));

@@ -136,19 +136,15 @@ static bool is_weight(double x) {
     return x >= 0 && x <= FLT_MAX;
 }
 
-/* head_factors alone multiplies the threshold, as the profiles of the first release expect. */
-static dynattn_status read_tolerance(const dynattn_options *o, const dynattn_problem *problem,
-                                     dyn_settings *s) {
+static dynattn_status read_tolerance(const dynattn_options *o, dyn_settings *s) {
     if (!isnan(o->tolerance) && !isnan(o->threshold))
         return DYN_INVALID("only one of tolerance and threshold may be set");
     if (o->tolerance < 0 || o->tolerance > 1)
-        return DYN_INVALID("tolerance is %g, but must be from 0 to 1, as in 0.05 for 5%%",
+        return DYN_INVALID("tolerance is %g, but must be from 0 to 1, as in 0.15 for 15%%",
                            o->tolerance);
-    s->samples = !isnan(o->tolerance) || (isnan(o->threshold) && !o->head_factors);
-    /* Every row of an encoder is a result, and a few of them magnify an error many times. */
-    if (isnan(o->tolerance) && !problem->causal && problem->q.shape[2] > DYN_FEW_ROWS)
-        s->unless_causal = 0.02F;
+    s->samples = isnan(o->threshold);
     s->tolerance = isnan(o->tolerance) ? s->tolerance : (float)o->tolerance;
+    s->is_default = isnan(o->tolerance);
     return DYNATTN_OK;
 }
 
@@ -202,7 +198,7 @@ static dynattn_status read_settings(const dynattn_options *o, const dynattn_prob
     if (method->reads & DYN_READS_TOP_K)
         DYN_TRY(read_amount(o, s));
     if (method->reads & DYN_READS_TOLERANCE)
-        DYN_TRY(read_tolerance(o, problem, s));
+        DYN_TRY(read_tolerance(o, s));
     if (method->reads & DYN_READS_GROUPS)
         DYN_TRY(read_groups(o, s));
     if (method->reads & DYN_READS_LEVELS)
@@ -231,7 +227,9 @@ dynattn_status dyn_read_options(const dynattn_options *given, const char *only_r
     DYN_TRY(dyn_copy_options(given, &o));
     if (!only_running) {
         DYN_TRY(read_settings(&o, &call->job.problem, &call->settings));
-        call->selector = call->settings.method->selector;
+        const dyn_method *method = call->settings.method;
+        bool drops = method->reads & DYN_READS_TOLERANCE && !call->settings.samples;
+        call->selector = drops ? &dyn_threshold_selector : method->selector;
     } else if (o.method || find_unread(&o, 0)) {
         return DYN_INVALID("%s does not apply %s", o.method ? "method" : find_unread(&o, 0),
                            only_running);

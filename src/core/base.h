@@ -53,9 +53,17 @@ static inline uint32_t dyn_scramble(uint32_t x) {
     return (x ^ x >> 13) * 0xC2B2AE35U;
 }
 
-/* Evenly spread between 0 and 1, and never either. */
-static inline float dyn_luck(uint32_t seed) {
+/* A uniform variate: evenly spread between 0 and 1, and never either. */
+static inline float dyn_uniform(uint32_t seed) {
     return (float)(int32_t)(dyn_scramble(seed) >> 8 | 1) * 0x1p-24F;
+}
+
+/* The natural logarithm within 0.006, from a float's own exponent and digits. */
+static inline float dyn_rough_log(float x) {
+    uint32_t bits = dyn_bits_of_float(x);
+    float digits = (float)(int32_t)(bits & 0x7FFFFF) * 0x1p-23F;
+    float octaves = (float)((int32_t)(bits >> 23) - 127) + digits + 0.3466F * digits * (1 - digits);
+    return 0.693147F * octaves;
 }
 
 static inline int dyn_count_bits(uint64_t bits) {
@@ -94,6 +102,10 @@ static inline bool dyn_test_bit(const uint64_t *bitmap, int64_t index) {
 
 static inline void dyn_set_bit(uint64_t *bitmap, int64_t index) {
     bitmap[index >> 6] |= UINT64_C(1) << (index & 63);
+}
+
+static inline void dyn_clear_bit(uint64_t *bitmap, int64_t index) {
+    bitmap[index >> 6] &= ~(UINT64_C(1) << (index & 63));
 }
 
 /* Writes base + the index of each set bit, ascending, and returns how many. */

@@ -1,8 +1,8 @@
 /* The first phase: every row's weight for every key, estimated from the keys' codes, or computed
  * from the keys themselves where those have to be read anyway. */
+#include "core/sampler.h"
 #include "decode/group.h"
 #include "head/visibility.h"
-#include "select/sampler.h"
 
 /* Derived: a key's largest channel lies about 2.7 deviations out, and 8 steps of its code. */
 #define USUAL_SCALE (2.7F / 8)

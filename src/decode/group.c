@@ -68,7 +68,7 @@ static void find_rows(dyn_step_worker *w) {
     const dyn_job *job = &w->step->job;
     const dyn_group *g = &w->group;
     bool heads_differ = job->outline.heads > 1 || job->problem.alibi_slopes;
-    int64_t index = g->kv_index * dyn_sharing(job) + g->first_row / g->item->rows;
+    int64_t index = g->kv_index * dyn_group_size(job) + g->first_row / g->item->rows;
     int64_t row = g->first_row % g->item->rows;
     w->head_count = 0;
     for (int r = 0; r < g->rows; r++) {
@@ -107,7 +107,7 @@ void dyn_take_up_group(dyn_step_worker *w, const dyn_step_item *item, int64_t nu
                      .number = number,
                      .kv_index = number / item->head_groups,
                      .first_row = number % item->head_groups * item->group_rows};
-    g->rows = (int)dyn_min(item->group_rows, dyn_sharing(job) * item->rows - g->first_row);
+    g->rows = (int)dyn_min(item->group_rows, dyn_group_size(job) * item->rows - g->first_row);
     assert(g->rows > 0 && g->rows <= w->step->most_rows);
     char *memory =
         item->is_fused ? w->fused_memory : item->memory + (size_t)number * item->group_bytes;

@@ -1,7 +1,7 @@
 /* Merges a group's KV splits in their order, checks each row against its promise, and writes it. */
+#include "core/sampler.h"
 #include "decode/group.h"
 #include "head/visibility.h"
-#include "select/sampler.h"
 
 #include <float.h>
 

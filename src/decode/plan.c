@@ -69,7 +69,7 @@ static dyn_step_item plan_item(const dyn_step *step, int64_t index) {
     if (settings->sequences && settings->tolerance > 0 && !item.has_few_keys)
         item.sequence = settings->sequences[index];
 
-    int64_t rows = dyn_sharing(job) * item.rows;
+    int64_t rows = dyn_group_size(job) * item.rows;
     item.head_groups = dyn_ceil_div(rows, DYN_GROUP_ROWS);
     item.group_rows =
         (int)dyn_min(dyn_round_up(dyn_ceil_div(rows, item.head_groups), DYN_QUERY_ROWS), rows);

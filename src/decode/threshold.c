@@ -1,10 +1,10 @@
-/* The second phase: one row's threshold, in the terms of select/sampler.h.
+/* The second phase: one row's threshold, in the terms of core/sampler.h.
  *
  * The promise is relative to the row's numerator, which is not known yet. So the few heaviest keys
  * run exactly, and each segment's other keys stand in with their estimated weight times the
  * segment's centre. merge.c checks the result against the true numerator. */
+#include "core/sampler.h"
 #include "decode/group.h"
-#include "select/sampler.h"
 
 #include <assert.h>
 #include <float.h>

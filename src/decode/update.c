@@ -84,7 +84,7 @@ static void pack_task(void *argument, int worker, int64_t task) {
     const dyn_slot *slot = dyn_slot_of(p->item, segment);
     if (!slot->is_due)
         return;
-    dyn_head head = dyn_head_of(job, p->item->index, kv_index * dyn_sharing(job));
+    dyn_head head = dyn_head_of(job, p->item->index, kv_index * dyn_group_size(job));
     const dynattn_sequence *sequence = p->item->sequence;
     dyn_pack_keys(&head, dyn_first_key(p->item, segment), slot->packed, &sequence->shape,
                   dyn_step_worker_at(p->step, worker)->packing,

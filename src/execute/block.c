@@ -1,8 +1,9 @@
 /* Reads a block's operands. */
 #include "execute/block.h"
 
-void dyn_read_query_panel(dyn_softmax *softmax, int first, int rows, float factor, float *panel) {
+void dyn_read_query_panel(dyn_softmax *softmax, int first, float factor, float *panel) {
     const dyn_head *head = softmax->head;
+    int rows = (int)dyn_min(DYN_PANEL, softmax->rows - first);
     int size = head->head_size;
     for (int r = 0; r < rows; r++)
         dyn_copy_row(&head->q, softmax->first_row + first + r, size, softmax->scratch + r * size);
@@ -14,7 +15,7 @@ void dyn_read_query_panel(dyn_softmax *softmax, int first, int rows, float facto
 
 /* The more rows pass over a block, the sooner it pays to spread its keys over the cache. */
 static int64_t crowding(const dyn_softmax *softmax) {
-    return softmax->rows > DYN_PANEL ? 512 : softmax->rows > DYN_FEW_ROWS ? 2048 : 0;
+    return softmax->rows > DYN_PANEL ? 512 : softmax->by_rows ? 0 : 2048;
 }
 
 void dyn_gather_keys(dyn_softmax *softmax, const int32_t *keys, int count) {

@@ -3,66 +3,6 @@
 
 #include "head/visibility.h"
 
-typedef struct block {
-    const int32_t *keys;
-    int count;
-    bool has_keys, has_values; /* gathered */
-    bool keys_in_pairs, values_in_pairs, in_shorts;
-    /* Keys whose values hold NaN or infinity. They are found only once a score is hidden, and are
-     * then added row by row, so that they cannot reach a row that does not see them. */
-    int wild_count; /* -1 until looked for */
-    int wild[DYN_BLOCK];
-    const float *wild_values[DYN_BLOCK];
-} block;
-
-/* A tile rounds nothing before such a block, so a call that drops nothing stays exact. */
-static bool holds_a_sample(const dyn_softmax *softmax, int count) {
-    int sampled = 0;
-    for (int j = 0; softmax->multipliers && j < count; j++)
-        sampled |= softmax->multipliers[j] > 1;
-    return sampled;
-}
-
-static void gather_keys(dyn_softmax *softmax, block *b) {
-    b->has_keys = true;
-    if (softmax->in_pairs)
-        dyn_pairs_gather_keys(softmax, b->keys, b->count);
-    else
-        dyn_gather_keys(softmax, b->keys, b->count);
-    b->keys_in_pairs = softmax->in_pairs || (holds_a_sample(softmax, b->count) &&
-                                             dyn_pairs_split_keys(softmax, b->count));
-}
-
-static void gather_values(dyn_softmax *softmax, block *b) {
-    b->has_values = true;
-    b->values_in_pairs = b->keys_in_pairs && dyn_pairs_gather_values(softmax, b->keys, b->count);
-    if (!b->values_in_pairs)
-        dyn_gather_values(softmax, b->keys, b->count);
-}
-
-static void set_wild_values_aside(dyn_softmax *softmax, block *b) {
-    b->wild_count = 0;
-    for (int j = 0; j < b->count; j++) {
-        if (isfinite(softmax->head->kernels->execute.row_sum(softmax->values[j],
-                                                             softmax->head->value_size)))
-            continue;
-        b->wild[b->wild_count] = j;
-        b->wild_values[b->wild_count++] = softmax->values[j];
-        softmax->values[j] = softmax->zeros;
-    }
-}
-
-static void add_wild_values(const dyn_softmax *softmax, const block *b, int rows, int count,
-                            float *outputs) {
-    for (int i = 0; i < b->wild_count && b->wild[i] < count; i++) {
-        for (int r = 0; r < rows; r++) {
-            float weight = softmax->scores[b->wild[i] * DYN_PANEL + r];
-            for (int c = 0; weight != 0 && c < softmax->head->value_size; c++)
-                outputs[c * DYN_PANEL + r] += weight * b->wild_values[i][c];
-        }
-    }
-}
-
 /* Both return how many scores they hide. softmax->lanes covers every other reason to hide one. */
 static int hide_unkept(const dyn_softmax *softmax, int rows, const int32_t *keys, int count) {
     int hidden = 0;
@@ -146,84 +86,81 @@ static bool sees_any(const dyn_rows *panel, const int32_t *keys, int count) {
     return false;
 }
 
-static void multiply_keys(dyn_softmax *softmax, block *b, int first, int rows, int count) {
-    bool may_round = softmax->has_shorts || holds_a_sample(softmax, count);
-    b->in_shorts =
-        may_round && dyn_shorts_begin(softmax) && dyn_shorts_scores(softmax, b->keys, count);
-    if (b->in_shorts)
-        return;
-    if (!b->has_keys)
-        gather_keys(softmax, b);
-    if (b->keys_in_pairs) {
-        dyn_pairs_scores(softmax, first / DYN_PANEL, count);
-        return;
+/* A kept key of weight w and inclusion probability p counts W = w / p. Its share of the
+ * Horvitz-Thompson estimate of the variance is W^2 (1 - p) distance^2, and rounding adds to the
+ * 1 - p. Returns whether any key has a share. */
+static bool find_factors(const dyn_softmax *softmax, const dyn_block *block,
+                         dyn_key_factors *factors) {
+    const dyn_key_summary *summaries = softmax->head->packed->summaries;
+    int inexact = block->in_bytes;
+    for (int j = 0; j < block->count; j++) {
+        factors->inverse_probabilities[j] = block->inverse_probabilities[j];
+        factors->row_variances[j] = 1 - 1 / block->inverse_probabilities[j];
+        inexact |= block->inverse_probabilities[j] != 1;
     }
-    if (!b->has_values) /* for the kernel to prefetch */
-        gather_values(softmax, b);
-    int size = softmax->head->head_size;
-    softmax->head->kernels->execute.panel_scores(softmax->queries + first * size, rows, size,
-                                                 softmax->keys, softmax->values, count,
-                                                 softmax->scores);
+    float of_step = (float)softmax->head->value_size / 12;
+    for (int j = 0; j < block->count && block->in_bytes; j++) {
+        const dyn_key_summary *key = summaries + block->keys[j];
+        float relative = factors->row_variances[j] += dyn_score_variance(softmax->rounding, key);
+        factors->key_variances[j] = (relative + DYN_WEIGHT_VARIANCE) * key->value_squares +
+                                    of_step * key->value_step * key->value_step;
+        factors->value_steps[j] = key->value_step;
+    }
+    for (int j = 0; j < block->count && !block->in_bytes; j++)
+        factors->key_variances[j] =
+            factors->row_variances[j] * summaries[block->keys[j]].value_squares;
+    return inexact;
 }
 
-static void multiply_values(dyn_softmax *softmax, block *b, int rows, int count, bool hides,
-                            const float *shrink, float *outputs) {
+/* Turns the panel's scores into weights. */
+static void weigh(dyn_softmax *softmax, dyn_panel_block *b, const dyn_key_factors *factors,
+                  bool in_bytes) {
     const dyn_execute_kernels *kernels = &softmax->head->kernels->execute;
-    int size = softmax->head->value_size;
-    if (size == 0 || (b->in_shorts && kernels->short_values(&softmax->shorts, softmax->scores,
-                                                            count, shrink, outputs)))
-        return;
-    if (!b->has_values)
-        gather_values(softmax, b);
-    if (b->values_in_pairs) {
-        dyn_pairs_values(softmax, count, shrink, outputs);
-        return;
-    }
-    if (hides && b->wild_count < 0)
-        set_wild_values_aside(softmax, b);
-    kernels->panel_values(softmax->scores, rows, size, softmax->values, count, shrink, outputs);
-    add_wild_values(softmax, b, rows, count, outputs);
+    dyn_row_sums rows = dyn_row_sums_from(&softmax->sums, b->first);
+    memset(b->sums.shrink, 0, sizeof b->sums.shrink);
+    if (softmax->is_inexact)
+        kernels->weigh_sample(softmax->scores, b->reached, factors, in_bytes, &rows, &b->sums);
+    else
+        kernels->panel_softmax(softmax->scores, b->rows, b->reached, rows.maxima, rows.sums,
+                               b->sums.shrink);
 }
 
-static void run_panel(dyn_softmax *softmax, block *b, int first) {
-    const dyn_head *head = softmax->head;
-    const dyn_kernels *kernels = head->kernels;
-    int64_t first_row = softmax->first_row + first;
-    int rows = (int)dyn_min(DYN_PANEL, softmax->rows - first);
-    dyn_range reach = dyn_reach(head, first_row, rows);
+/* Takes up the panel that starts at this row of the tile. Returns whether it sees any key. */
+static bool reach_keys(const dyn_rows *panel, int first, dyn_panel_block *b) {
+    dyn_range reach = dyn_reach(panel->head, panel->first_row, panel->rows);
     int count = b->count;
     while (count > 0 && (b->keys[count - 1] >= reach.end || b->keys[count - 1] < reach.begin))
         count--;
-    const dyn_rows panel = {head, first_row, rows};
-    if (!sees_any(&panel, b->keys, count))
-        return;
-    if (rows < DYN_PANEL) /* lanes that the kernel skips must not hold slow or stale numbers */
-        memset(softmax->scores, 0, sizeof(float) * DYN_PANEL * (size_t)count);
-    multiply_keys(softmax, b, first, rows, count);
-    for (int j = 0; softmax->products && j < count; j++)
-        memcpy(softmax->products + (int64_t)b->keys[j] * DYN_PANEL, softmax->scores + j * DYN_PANEL,
-               sizeof(float) * DYN_PANEL);
-    int hidden = finish_scores(softmax, &panel, b->keys, count);
-    softmax->kept += rows * count - hidden;
-    float shrink[DYN_PANEL] = {0};
-    kernels->execute.panel_softmax(softmax->scores, rows, count, softmax->maxima + first,
-                                   softmax->sums + first, shrink);
-    if (softmax->multipliers) {
-        float moments[DYN_MOMENTS * DYN_PANEL];
-        kernels->execute.panel_multiply(softmax->scores, count, softmax->multipliers, moments);
-        for (int r = 0; r < rows; r++)
-            dyn_add_moments(softmax, first + r, shrink[r], moments + r, DYN_PANEL);
-    }
-    float *outputs = softmax->outputs + first * dyn_padded_size(head->value_size);
-    multiply_values(softmax, b, rows, count, hidden > 0, shrink, outputs);
+    b->first = first;
+    b->rows = panel->rows;
+    b->reached = count;
+    return sees_any(panel, b->keys, count);
 }
 
-void dyn_run_block_by_panels(dyn_softmax *softmax, const int32_t *keys, int count) {
-    block b;
-    b.keys = keys;
-    b.count = count;
-    b.has_keys = b.has_values = b.keys_in_pairs = b.values_in_pairs = b.in_shorts = false;
-    b.wild_count = -1;
-    for (int first = 0; first < softmax->rows; first += DYN_PANEL)
-        run_panel(softmax, &b, first);
+void dyn_run_block_by_panels(dyn_softmax *softmax, const dyn_block *block) {
+    const dyn_precision *precision = block->in_bytes ? &dyn_byte_precision : softmax->exact;
+    const dyn_rows tile = {softmax->head, softmax->first_row, softmax->rows};
+    int value_size = softmax->head->value_size;
+    dyn_key_factors factors;
+    if (block->inverse_probabilities)
+        softmax->is_inexact |= find_factors(softmax, block, &factors);
+    dyn_panel_block b;
+    b.keys = block->keys;
+    b.count = block->count;
+    bool loaded = false;
+    for (int first = 0; first < softmax->rows; first += DYN_PANEL) {
+        const dyn_rows panel = dyn_part_of(&tile, first, DYN_PANEL);
+        if (!reach_keys(&panel, first, &b))
+            continue;
+        if (!loaded)
+            precision->load(softmax, &b);
+        loaded = true;
+        precision->scores(softmax, &b);
+        int hidden = finish_scores(softmax, &panel, b.keys, b.reached);
+        b.hides = hidden > 0;
+        softmax->kept += panel.rows * b.reached - hidden;
+        weigh(softmax, &b, &factors, block->in_bytes);
+        if (value_size > 0)
+            precision->values(softmax, &b, softmax->outputs + first * dyn_padded_size(value_size));
+    }
 }

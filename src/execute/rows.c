@@ -20,17 +20,12 @@ static void accumulate(dyn_softmax *softmax, int r, const float *const *values, 
     float *scores = softmax->scores;
     float maximum = kernels->execute.row_max(scores, count);
     float shrink = 1;
-    if (maximum > softmax->maxima[r]) {
-        kernels->execute.row_exp(&softmax->maxima[r], 1, maximum, &shrink);
-        softmax->maxima[r] = maximum;
+    if (maximum > softmax->sums.maxima[r]) {
+        kernels->execute.row_exp(&softmax->sums.maxima[r], 1, maximum, &shrink);
+        softmax->sums.maxima[r] = maximum;
     }
-    float sum = kernels->execute.row_exp(scores, count, softmax->maxima[r], scores);
-    softmax->sums[r] = softmax->sums[r] * shrink + sum;
-    if (softmax->multipliers) {
-        float moments[DYN_MOMENTS];
-        kernels->execute.row_multiply(scores, count, softmax->multipliers, moments);
-        dyn_add_moments(softmax, r, shrink, moments, 1);
-    }
+    float sum = kernels->execute.row_exp(scores, count, softmax->sums.maxima[r], scores);
+    softmax->sums.sums[r] = softmax->sums.sums[r] * shrink + sum;
     kernels->execute.row_values(scores, head->value_size, values, count, shrink,
                                 softmax->outputs + r * dyn_padded_size(head->value_size));
 }

@@ -19,7 +19,7 @@ dyn_head dyn_head_of(const dyn_job *job, int64_t item, int64_t index) {
     dynattn_extent extent = dyn_extent_of(problem, item);
     if (job->is_step && job->is_step[item] != (job->items == DYN_STEP_ITEMS))
         extent = (dynattn_extent){0};
-    int64_t kv_index = index / dyn_sharing(job);
+    int64_t kv_index = index / dyn_group_size(job);
     double scale = isnan(problem->scale) ? 1 / sqrt((double)problem->q.shape[3]) : problem->scale;
     dyn_head head = {
         .kernels = kernels,
@@ -51,33 +51,13 @@ dyn_head dyn_head_of(const dyn_job *job, int64_t item, int64_t index) {
         head.views = o->views + (item * o->heads + index % o->heads) * o->panels * o->strips;
         head.view_stride = o->panels > 1 ? o->strips : 0;
     }
-    if (job->attends) {
+    if (job->has_values) {
         head.value_size = (int)problem->v.shape[3];
         head.v = dyn_through_pages(kernels, problem, &job->pools, true, item, kv_index,
                                    extent.key_begin);
         head.log_sum_exp = dyn_by_query(&head, &problem->log_sum_exp, 0);
     }
     return head;
-}
-
-int64_t dyn_count_crews(const dyn_job *job) {
-    const int64_t *shape = job->problem.k.shape;
-    return shape[0] * shape[1] * dyn_ceil_div(dyn_sharing(job), DYN_FEW_ROWS);
-}
-
-bool dyn_find_crew(const dyn_job *job, int64_t number, dyn_crew *crew) {
-    if (crew->count > 0 && crew->number == number)
-        return false;
-    int64_t sharing = dyn_sharing(job);
-    int64_t crews = dyn_ceil_div(sharing, DYN_FEW_ROWS);
-    int64_t key_heads = job->problem.k.shape[1];
-    int64_t first = number % crews * DYN_FEW_ROWS;
-    crew->number = number;
-    crew->count = (int)dyn_min(DYN_FEW_ROWS, sharing - first);
-    for (int i = 0; i < crew->count; i++)
-        crew->heads[i] = dyn_head_of(job, number / crews / key_heads,
-                                     number / crews % key_heads * sharing + first + i);
-    return true;
 }
 
 typedef struct padding {

@@ -23,7 +23,8 @@ typedef enum dyn_items { DYN_TILED_ITEMS, DYN_STEP_ITEMS } dyn_items;
 typedef struct dyn_job {
     dynattn_problem problem; /* k and v have their shapes as if they lay in no pages */
     dyn_pools pools;
-    bool attends; /* if not, heads have no values, and problem.v is not looked at */
+    bool attends;    /* the call writes attention's output */
+    bool has_values; /* if not, heads have none, and problem.v is not looked at */
     dyn_kernels kernels;
     dynattn_hooks hooks;
     int workers;
@@ -45,6 +46,7 @@ typedef struct dyn_head {
     const dyn_view *views;  /* its part of the job's outline, or NULL */
     int64_t view_stride;    /* from one panel to the next */
     float scale, softcap, slope, sink;
+    const struct dyn_packed_head *packed; /* its key head's, while its tiles run; or NULL */
 } dyn_head;
 
 /* Neighbouring rows of one head: a unit, a tile or a panel. */
@@ -61,7 +63,7 @@ static inline dyn_rows dyn_part_of(const dyn_rows *whole, int first, int most) {
 }
 
 /* Query heads for each key head. */
-static inline int64_t dyn_sharing(const dyn_job *job) {
+static inline int64_t dyn_group_size(const dyn_job *job) {
     return job->problem.q.shape[1] / job->problem.k.shape[1];
 }
 
@@ -69,16 +71,13 @@ static inline int64_t dyn_head_number(const dyn_job *job, const dyn_head *head) 
     return head->item * job->problem.q.shape[1] + head->index;
 }
 
-/* Up to DYN_FEW_ROWS query heads of one key head. */
-typedef struct dyn_crew {
-    int64_t number;
-    int count; /* 0 until it is first found */
-    dyn_head heads[DYN_FEW_ROWS];
-} dyn_crew;
-
-int64_t dyn_count_crews(const dyn_job *job);
-/* Makes `crew` that of this number. Returns false if it already was. */
-bool dyn_find_crew(const dyn_job *job, int64_t number, dyn_crew *crew);
+/* From 1 to DYN_BLOCK keys, which run together. */
+typedef struct dyn_block {
+    const int32_t *keys;
+    const float *inverse_probabilities; /* of their inclusion; NULL unless the tile is sampled */
+    int count;
+    bool in_bytes;
+} dyn_block;
 
 dynattn_extent dyn_extent_of(const dynattn_problem *problem, int64_t item);
 dyn_head dyn_head_of(const dyn_job *job, int64_t item, int64_t index);

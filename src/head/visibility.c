@@ -174,7 +174,7 @@ void dyn_find_live_keys(const dyn_job *job, const dyn_head *head, int64_t first_
     memset(live, 0, sizeof(uint64_t) * DYN_SEGMENT_WORDS);
     for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
         mark_live(head, first_key + word * DYN_STRIP, &live[word]);
-    for (int64_t i = 1; job->outline.heads > 1 && i < dyn_sharing(job); i++) {
+    for (int64_t i = 1; job->outline.heads > 1 && i < dyn_group_size(job); i++) {
         dyn_head other = dyn_head_of(job, head->item, head->index + i);
         for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
             mark_live(&other, first_key + word * DYN_STRIP, &live[word]);

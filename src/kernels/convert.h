@@ -20,14 +20,10 @@ typedef struct dyn_convert_kernels {
     /* Of 32-bit elements, whatever they hold. Strides count elements. */
     void (*transpose)(const void *source, int64_t source_stride, int rows, int columns,
                       void *destination, int64_t destination_stride);
-    /* Optional, with pair_product: words[p][lane] = (panel[2p][lane], panel[2p + 1][lane]) */
+    /* Optional, with bf16_product: words[p][lane] = (panel[2p][lane], panel[2p + 1][lane]) */
     void (*pair_up)(const float *panel, int pairs, uint32_t *words);
-    /* With it too: words[p][c] = (rows[2p][c], rows[2p + 1][c]), from rows of floats or of bf16.
-     * This and the next return false if a result is not finite. */
-    bool (*pair_rows)(bool floats, const char *const *rows, int pairs, int size, uint32_t *words,
+    /* With it too: words[p][c] = (rows[2p][c], rows[2p + 1][c]), from rows of bf16. Returns false
+     * if one is not finite. */
+    bool (*pair_rows)(const char *const *rows, int pairs, int size, uint32_t *words,
                       int64_t stride);
-    /* Optional, where pair_product is over four times as fast as floats: words[j][c] = (the top
-     * half of rows[j][c], and the rest of it, rounded). */
-    bool (*split_rows)(const float *const *rows, int count, int size, uint32_t *words,
-                       int64_t stride);
 } dyn_convert_kernels;

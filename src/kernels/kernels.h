@@ -2,6 +2,7 @@
  * thread or fail, and know nothing of masks or heads. */
 #pragma once
 
+#include "kernels/bytes.h"
 #include "kernels/convert.h"
 #include "kernels/cpu.h"
 #include "kernels/execute.h"
@@ -16,6 +17,7 @@ typedef struct dyn_kernels {
     dyn_convert_kernels convert;
     dyn_predict_kernels predict;
     dyn_execute_kernels execute;
+    dyn_byte_kernels bytes;
     dyn_step_kernels step;
 } dyn_kernels;
 

@@ -18,7 +18,9 @@ enum {
     DYN_STRIP = 64,       /* keys across the lanes of strip_scores, top and above */
     DYN_SEGMENT = 512,    /* low-bit keys that share a centre, scales and a channel order */
     DYN_SEGMENT_WORDS = DYN_SEGMENT / 64,
-    DYN_PART = 2 * DYN_SEGMENT /* keys that a thread takes at a time, for a tile of few rows */
+    /* Inclusion probabilities count in units of 1 / DYN_CERTAIN, so that their sums are exact. */
+    DYN_CERTAIN_BITS = 20,
+    DYN_CERTAIN = 1 << DYN_CERTAIN_BITS
 };
 
 /* Asks for the cache lines of these bytes, which need not exist, and waits for none. Without the

@@ -15,9 +15,7 @@ enum {
     DYN_QUERY_ROWS = 4, /* the most that `code_products` takes */
     /* A row's estimated weights for a segment are bf16 numbers. Word i has key i's in its low half,
      * and key (i + DYN_WEIGHT_WORDS)'s in its high half. */
-    DYN_WEIGHT_WORDS = DYN_SEGMENT / 2,
-    DYN_CERTAIN_BITS = 20,
-    DYN_CERTAIN = 1 << DYN_CERTAIN_BITS /* a probability of 1, in fixed point */
+    DYN_WEIGHT_WORDS = DYN_SEGMENT / 2
 };
 
 /* Where the four bytes lie that hold a key's channels from 8 * octet on. The low halves of the

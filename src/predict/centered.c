@@ -1,32 +1,12 @@
 /* Estimates every row in integers: the tile's mean query meets all channels of the centred keys,
  * and each row's remainder meets only the quads of channels that matter. */
-#include "core/error.h"
-#include "predict/cache.h"
-
-/* The variance that rounding usually adds to an estimate. */
-#define ROUNDING_DOUBT 0.1F
-/* A step is bound by memory, and a quad that it leaves out is never read. */
-#define STEP_ROUGHNESS 2
+#include "predict/predictor.h"
 
 typedef struct scratch {
     dyn_split_queries panels[DYNATTN_MAX_TILE_ROWS / DYN_PANEL];
     dyn_probe probe, single;
-    float *rows, *key_rows;
+    float *rows;
 } scratch;
-
-static void release(dyn_prediction *prediction) {
-    if (!prediction->cache)
-        dyn_cache_destroy(prediction->packed);
-    else if (prediction->packed)
-        dyn_cache_leave(prediction->packed);
-}
-
-static dynattn_status pack(dyn_prediction *prediction) {
-    dynattn_cache *cache = prediction->cache;
-    DYN_TRY(cache ? dyn_cache_enter(cache) : dyn_cache_create(&prediction->job->hooks, &cache));
-    prediction->packed = cache;
-    return dyn_cache_update(cache, prediction);
-}
 
 static void *reserve(const dyn_prediction *prediction, dyn_arena *arena) {
     int64_t size = prediction->job->problem.q.shape[3];
@@ -38,7 +18,6 @@ static void *reserve(const dyn_prediction *prediction, dyn_arena *arena) {
         s.panels[panel].remainder = dyn_take(arena, size * DYN_PANEL, sizeof(float));
     }
     s.rows = dyn_take(arena, size * DYN_PANEL, sizeof(float));
-    s.key_rows = dyn_take(arena, DYN_STRIP * dyn_copy_stride(size), sizeof(float));
     s.probe.chosen = dyn_take(arena, quads + 1, sizeof(int32_t));
     s.probe.weights = dyn_take_zeros(arena, dyn_round_up(quads, 16), sizeof(float));
     s.probe.mean_steps = dyn_take(arena, 4 * quads, sizeof(float));
@@ -70,12 +49,10 @@ static void begin(const dyn_estimator *e, const dyn_rows *tile) {
 }
 
 /* NULL if there can be no estimate. */
-static dyn_probe *probe_for(const dyn_estimator *e, int panel, const dyn_segment *segment,
+static dyn_probe *probe_for(const dyn_estimator *e, int panel, const dyn_level_segment *segment,
                             float roughness) {
     scratch *s = e->scratch;
     const dyn_kernels *kernels = &e->prediction->job->kernels;
-    if (!segment)
-        return NULL;
     dyn_key_scales scales = dyn_segment_scales(segment);
     bool made =
         kernels->predict.make_probe(&s->panels[panel], &scales, roughness * e->prediction->left_out,
@@ -83,11 +60,10 @@ static dyn_probe *probe_for(const dyn_estimator *e, int panel, const dyn_segment
     return made ? &s->probe : NULL;
 }
 
-static void filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys, const float *bars,
-                   float roughness, float *margins) {
+static void filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
+                   const float *thresholds, float roughness, float *margins) {
     const dyn_predict_kernels *kernels = &tile->head->kernels->predict;
-    const dyn_segment *segment =
-        dyn_cached_segment(e->prediction->packed, tile->head, keys.begin / DYN_SEGMENT);
+    const dyn_level_segment *segment = dyn_segment_at(tile->head->packed, keys.begin);
     int first_key = (int)(keys.begin % DYN_SEGMENT);
     int count = (int)dyn_round_up(keys.end - keys.begin, DYN_STRIP);
     for (int first = 0; first < tile->rows; first += DYN_PANEL) {
@@ -97,12 +73,11 @@ static void filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
                 margins[key] = INFINITY;
             return;
         }
-        float bar =
-            kernels->handicap(probe, bars + first, e->prediction->left_out + ROUNDING_DOUBT);
+        float threshold = kernels->handicap(probe, thresholds + first);
         float best[DYN_SEGMENT];
         kernels->best_estimates(probe, dyn_segment_levels(segment) + first_key * probe->quads * 4,
                                 count / DYN_BUNDLE, best);
-        kernels->raise_margins(best, count, bar, 1 / probe->gain, margins + first_key);
+        kernels->raise_margins(best, count, threshold, 1 / probe->gain, margins + first_key);
     }
     for (int word = first_key / 64; word < (first_key + count) / 64; word++)
         for (uint64_t bits = segment->unpacked[word]; bits; bits &= bits - 1)
@@ -136,8 +111,7 @@ static void estimate_segment(const dyn_estimator *e, const dyn_rows *rows, int p
                              dyn_range keys, float *scores, int64_t stride) {
     scratch *s = e->scratch;
     const dyn_head *head = rows->head;
-    const dyn_segment *segment =
-        dyn_cached_segment(e->prediction->packed, head, keys.begin / DYN_SEGMENT);
+    const dyn_level_segment *segment = dyn_segment_at(head->packed, keys.begin);
     const dyn_probe *probe = probe_for(e, panel, segment, 1);
     int count = (int)(keys.end - keys.begin);
     int first = (int)(keys.begin % DYN_SEGMENT);
@@ -175,71 +149,12 @@ static void estimate(const dyn_estimator *e, const dyn_rows *rows, dyn_range key
     }
 }
 
-/* The heads stand as the rows of a panel. They are too unlike for a mean to help. */
-static void begin_step(const dyn_estimator *e, const dyn_head *heads, int count) {
-    scratch *s = e->scratch;
-    dyn_split_queries *queries = s->panels;
-    int size = heads->head_size;
-    for (int i = 0; i < count; i++)
-        dyn_copy_row(&heads[i].q, 0, size, s->rows + i * size);
-    heads->kernels->execute.scale(s->rows, (int64_t)count * size, heads->scale);
-    if (queries->rows != count)
-        memset(queries->remainder, 0, sizeof(float) * DYN_PANEL * (size_t)size);
-    queries->rows = count;
-    for (int c = 0; c < size; c++) {
-        queries->mean[c] = queries->variance[c] = 0;
-        for (int i = 0; i < count; i++) {
-            float x = queries->remainder[c * DYN_PANEL + i] = s->rows[i * size + c];
-            queries->variance[c] = x * x > queries->variance[c] ? x * x : queries->variance[c];
-        }
-    }
-}
-
-static void score_exactly(const scratch *s, const dyn_head *head, int count, int64_t first_key,
-                          uint64_t strip, float *scores) {
-    int32_t keys[DYN_STRIP];
-    const float *found[DYN_STRIP + DYN_BLOCK_SLACK];
-    float exact[DYN_STRIP + DYN_BLOCK_SLACK];
-    int listed = (int)dyn_list_bits(&strip, 1, first_key, keys);
-    int size = head->head_size;
-    dyn_gather(&head->k, keys, listed, size, 0, s->key_rows, found);
-    for (int i = 0; i < count; i++) {
-        head->kernels->execute.row_scores(s->rows + i * size, size, found, listed, exact);
-        for (int j = 0; j < listed; j++)
-            scores[i * DYN_SEGMENT + keys[j] - first_key] = exact[j];
-    }
-}
-
-static void estimate_step(const dyn_estimator *e, const dyn_head *heads, int count,
-                          int64_t first_key, const uint64_t *seen, float *scores, float *raises) {
-    const dyn_segment *segment =
-        dyn_cached_segment(e->prediction->packed, heads, first_key / DYN_SEGMENT);
-    const dyn_probe *probe = probe_for(e, 0, segment, STEP_ROUGHNESS);
-    if (probe)
-        heads->kernels->predict.row_estimates(probe, dyn_segment_levels(segment), scores);
-    else
-        memset(scores, 0, sizeof(float) * DYN_SEGMENT * (size_t)count);
-    dyn_cache_prefetch(e->prediction->packed, heads, first_key / DYN_SEGMENT + 1);
-    for (int i = 0; i < count; i++)
-        raises[i] = probe ? dyn_allowance(probe->doubt[i], 0) : 0;
-    for (int word = 0; word < DYN_SEGMENT_WORDS; word++) {
-        uint64_t strip = seen[word] & (probe ? segment->unpacked[word] : ~UINT64_C(0));
-        if (strip)
-            score_exactly(e->scratch, heads, count, first_key + word * 64, strip,
-                          scores + word * 64);
-    }
-}
-
 const dyn_predictor dyn_centered_predictor = {.name = "centered",
                                               .takes = DYN_TAKES_CACHE,
                                               .bits = 32,
                                               .by_tile = true,
-                                              .reserve_shared = dyn_cache_reserve,
-                                              .pack = pack,
-                                              .release = release,
+                                              .packs = DYN_PACKS_SEGMENTS,
                                               .reserve = reserve,
                                               .estimate = estimate,
                                               .begin = begin,
-                                              .filter = filter,
-                                              .begin_step = begin_step,
-                                              .estimate_step = estimate_step};
+                                              .filter = filter};

@@ -44,7 +44,7 @@ static uint8_t *bytes_of(const strips *s, const dyn_head *head, int64_t key) {
 
 static dyn_head head_of_key_task(const strips *s, int64_t task) {
     int64_t kv_index = task / s->segments % s->job->problem.k.shape[1];
-    return dyn_head_of(s->job, task / key_tasks_per_item(s), kv_index * dyn_sharing(s->job));
+    return dyn_head_of(s->job, task / key_tasks_per_item(s), kv_index * dyn_group_size(s->job));
 }
 
 /* Transposes one segment. Keys that no query sees become zeros, and so cannot move the scale. */

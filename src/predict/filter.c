@@ -1,19 +1,21 @@
-/* Estimates against each row's bar. */
+/* Estimates against each row's threshold. */
 #include "head/visibility.h"
 #include "predict/predictor.h"
 
-/* The score that softcap turns into `bar`. */
-static float before_softcap(float bar, float cap) {
-    return bar <= -cap ? -INFINITY : cap * atanhf(fminf(bar / cap, 1 - 1e-6F));
+/* The score that softcap turns into `threshold`. */
+static float before_softcap(float threshold, float cap) {
+    return threshold <= -cap ? -INFINITY : cap * atanhf(fminf(threshold / cap, 1 - 1e-6F));
 }
 
-/* Softcap draws a key nearer to its bar, and most of all for the lowest bar or the highest. */
-static void follow_softcap(const dyn_rows *tile, const float *bars, int count, float *margins) {
+/* Softcap draws a key nearer to its threshold, and most of all for the lowest threshold or the
+ * highest. */
+static void follow_softcap(const dyn_rows *tile, const float *thresholds, int count,
+                           float *margins) {
     const dyn_kernels *kernels = tile->head->kernels;
-    float extremes[2] = {bars[0], bars[0]};
+    float extremes[2] = {thresholds[0], thresholds[0]};
     for (int r = 1; r < tile->rows; r++) {
-        extremes[0] = fminf(extremes[0], bars[r]);
-        extremes[1] = fmaxf(extremes[1], bars[r]);
+        extremes[0] = fminf(extremes[0], thresholds[r]);
+        extremes[1] = fmaxf(extremes[1], thresholds[r]);
     }
     float scores[2][DYN_SEGMENT + 1];
     for (int i = 0; i < 2; i++) {
@@ -25,16 +27,18 @@ static void follow_softcap(const dyn_rows *tile, const float *bars, int count, f
         kernels->predict.raise_margins(scores[i], count, scores[i][count], 1, margins);
 }
 
-static void filter_fused(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys, float *bars,
-                         float roughness, float *margins) {
+static void filter_fused(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
+                         const float *thresholds, float roughness, float *margins) {
     const dyn_head *head = tile->head;
+    float uncapped[DYNATTN_MAX_TILE_ROWS];
     for (int r = 0; r < tile->rows && head->softcap != 0; r++)
-        bars[r] = before_softcap(bars[r], head->softcap);
-    e->prediction->predictor->filter(e, tile, keys, bars, roughness, margins);
+        uncapped[r] = before_softcap(thresholds[r], head->softcap);
+    thresholds = head->softcap != 0 ? uncapped : thresholds;
+    e->prediction->predictor->filter(e, tile, keys, thresholds, roughness, margins);
     int count = (int)(keys.end - keys.begin);
     margins += keys.begin % DYN_SEGMENT;
     if (head->softcap != 0)
-        follow_softcap(tile, bars, count, margins);
+        follow_softcap(tile, thresholds, count, margins);
     bool plain = true;
     for (int64_t key = keys.begin; key < keys.end && dyn_has_modifiers(head); key += DYN_STRIP)
         plain &= dyn_view_of(tile, key / DYN_STRIP).plain == ~UINT64_C(0);
@@ -46,18 +50,18 @@ static void filter_fused(const dyn_estimator *e, const dyn_rows *tile, dyn_range
         margins[j] = bounds[j] == -INFINITY ? -INFINITY : margins[j] + bounds[j];
 }
 
-void dyn_filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys, float *bars,
-                float roughness, float *room, float margins[DYN_SEGMENT]) {
+void dyn_filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
+                const float *thresholds, float roughness, float *room, float margins[DYN_SEGMENT]) {
     for (int j = 0; j < DYN_SEGMENT; j++)
         margins[j] = -INFINITY;
     if (e->prediction->predictor->filter) {
-        filter_fused(e, tile, keys, bars, roughness, margins);
+        filter_fused(e, tile, keys, thresholds, roughness, margins);
     } else {
         keys.begin -= keys.begin % DYN_SEGMENT;
         dyn_estimate(e, tile, keys, room, DYN_SEGMENT);
         for (int r = 0; r < tile->rows; r++)
             tile->head->kernels->predict.raise_margins(
-                room + r * DYN_SEGMENT, (int)(keys.end - keys.begin), bars[r], 1, margins);
+                room + r * DYN_SEGMENT, (int)(keys.end - keys.begin), thresholds[r], 1, margins);
     }
     dyn_lap(e->watch, DYN_PREDICT);
 }

@@ -2,7 +2,7 @@
  * exact. 32 bits means no rounding. */
 #pragma once
 
-#include "predict/segment.h"
+#include "pack/segment.h"
 
 #include <float.h>
 

@@ -1,9 +1,8 @@
 /* Cheap scores for a few rows at a time. */
 #pragma once
 
-#include "core/memory.h"
 #include "core/parallel.h"
-#include "head/head.h"
+#include "pack/packed.h"
 
 typedef struct dyn_predictor dyn_predictor;
 
@@ -12,17 +11,13 @@ typedef struct dyn_prediction {
     const dyn_predictor *predictor; /* NULL if the method predicts nothing */
     int query_pruning, bits;
     const dynattn_tensor *learned_q, *learned_k, *given;
-    dynattn_cache *cache;
     float left_out; /* the variance that "centered" may add to a score by leaving channels out */
-    bool every_key; /* even the newest keys of a decoding step need an estimate */
     /* Set before packing. */
     const dyn_job *job;
     int tile_rows, most_rows;
-    void *shared; /* scratch for packing */
     /* Set by packing. `memory` is freed after the call. */
     void *packed, *memory;
     size_t packed_bytes;
-    const char *note; /* for the statistics, or NULL */
 } dyn_prediction;
 
 /* One worker's use of a prediction. */
@@ -42,9 +37,8 @@ struct dyn_predictor {
     bool exact;     /* it gives the true scores, unless the query is pruned */
     bool by_tile;   /* a row's estimates depend on the other rows of its tile */
     bool modified;  /* the estimates already hold softcap, bias and ALiBi */
-    void *(*reserve_shared)(const dyn_job *job, dyn_arena *arena);
-    dynattn_status (*pack)(dyn_prediction *prediction);
-    void (*release)(dyn_prediction *prediction); /* even after a failure to pack */
+    unsigned packs; /* the forms of dyn_packed_head that it reads */
+    dynattn_status (*pack)(dyn_prediction *prediction); /* for a form of its own */
     /* Gives a worker's scratch, for up to `most_rows` rows. It comes before packing. */
     void *(*reserve)(const dyn_prediction *prediction, dyn_arena *arena);
     /* Writes scale * q.k for `keys`, which start on a strip and may be overrun to the end of one,
@@ -54,14 +48,8 @@ struct dyn_predictor {
     /* A pair that does dyn_filter()'s work with no estimate leaving the registers. `begin` takes up
      * a tile. `filter` raises the margins, and knows nothing of modifiers. */
     void (*begin)(const dyn_estimator *e, const dyn_rows *tile);
-    void (*filter)(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys, const float *bars,
-                   float roughness, float *margins);
-    /* A pair for the one row of each of a crew's heads. The second writes scale * q.k for the
-     * segment's `seen` keys, as [DYN_FEW_ROWS][DYN_SEGMENT], and for each head how far to raise
-     * them to allow for their errors. */
-    void (*begin_step)(const dyn_estimator *e, const dyn_head *heads, int count);
-    void (*estimate_step)(const dyn_estimator *e, const dyn_head *heads, int count,
-                          int64_t first_key, const uint64_t *seen, float *scores, float *raises);
+    void (*filter)(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
+                   const float *thresholds, float roughness, float *margins);
 };
 
 extern const dyn_predictor dyn_exact_predictor, dyn_quantized_predictor, dyn_centered_predictor,
@@ -77,9 +65,9 @@ void dyn_estimate(const dyn_estimator *e, const dyn_rows *rows, dyn_range keys, 
                   int64_t stride);
 
 /* Gives each key in `keys`, which lie in one segment and start on a strip, its margin: the most by
- * which its estimate for any row passes that row's bar. It errs toward more, and may change `bars`.
+ * which its estimate for any row passes that row's threshold. It errs toward more.
  * `roughness` multiplies the variance that the estimate may leave out, at a cost in margins.
  * Margins count from the segment's start. A predictor with no filter needs [row][DYN_SEGMENT] of
  * `room`. */
-void dyn_filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys, float *bars,
-                float roughness, float *room, float margins[DYN_SEGMENT]);
+void dyn_filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
+                const float *thresholds, float roughness, float *room, float margins[DYN_SEGMENT]);

@@ -1,43 +1,46 @@
-/* A call: a selector and a sink, run over every unit of a job. */
+/* A call: a selector and a consumer, run over every unit of a job. */
 #pragma once
 
-#include "run/parts.h"
+#include "consume/consumer.h"
 #include "select/selector.h"
-#include "sink/sink.h"
 
 typedef struct dyn_call {
     dyn_job job;
     dyn_settings settings;
     const dyn_selector *selector;
-    const dyn_sink *sink;
+    const dyn_consumer *consumer;
     void *target;
     /* If not 0, each key head's units are dealt into this many chains, and a chain runs in order on
-     * one thread. They run in waves of `chains_at_once`. */
+     * one thread. They run `chains_at_once` at a time. */
     int64_t chains, chains_at_once;
-    dyn_parts parts;
     const char *note;
 } dyn_call;
 
+/* Sums over rows are kept in fixed point, so that they do not depend on which thread ran which
+ * tile. */
 #define DYN_TALLY_ONE 0x1p26F
 
 /* What one tile needs while it runs. */
 typedef struct dyn_track {
     dyn_selection selection;
     dyn_receiver receiver;
+    int index; /* of the tile in its unit */
     dyn_tile tile;
-    dyn_queue queue;
+    dyn_queue exact, light;
+    int64_t measured_blocks;
     bool running;
 } dyn_track;
 
 typedef struct dyn_worker {
     dyn_rows unit;
-    dyn_range part;
     dyn_track *tracks;
     int track_count;
+    dyn_pack_scratch packing;
     dyn_stopwatch watch;
     int64_t *counts; /* [head][visible, kept] */
-    int64_t rows, dropped,
-        variance; /* sums over rows; the last two in units of 1 / DYN_TALLY_ONE */
+    int64_t rows;
+    int64_t dropped, variance; /* sums over rows, in units of 1 / DYN_TALLY_ONE */
+    bool is_inexact;           /* some key was sampled or rounded */
 } dyn_worker;
 
 /* Runs the worker's unit. Tiles on different tracks take turns, and so meet each segment while it

@@ -1,8 +1,8 @@
 /* Sums up what a call's workers did. */
 #include "core/error.h"
-#include "run/team.h"
+#include "run/workspace.h"
 
-static void report_counts(const dyn_team *t, dynattn_stats *stats) {
+static void report_counts(const dyn_workspace *t, dynattn_stats *stats) {
     stats->visible = stats->kept = 0;
     for (int64_t head = 0; head < t->call->job.problem.q.shape[1]; head++) {
         int64_t visible = 0;
@@ -20,7 +20,7 @@ static void report_counts(const dyn_team *t, dynattn_stats *stats) {
     }
 }
 
-static void report_errors_and_times(const dyn_team *t, dynattn_stats *stats) {
+static void report_errors_and_times(const dyn_workspace *t, dynattn_stats *stats) {
     int64_t rows = 0, dropped = 0, variance = 0;
     double seconds[DYN_STAGES] = {[DYN_PACK] = t->pack_seconds * t->size};
     for (int i = 0; i < t->size; i++) {
@@ -33,17 +33,17 @@ static void report_errors_and_times(const dyn_team *t, dynattn_stats *stats) {
         for (int stage = 0; stage < DYN_STAGES; stage++)
             seconds[stage] += worker->watch.seconds[stage];
     }
-    bool known = t->plan.samples || stats->kept == stats->visible;
-    double share = known ? 1 / (DYN_TALLY_ONE * (double)dyn_max(rows, 1)) : NAN;
-    stats->dropped_weight = (double)dropped * share;
-    stats->error = sqrt((double)variance * share);
+    bool known = t->plan.packs & DYN_PACKS_DISTANCES || stats->kept == stats->visible;
+    double reciprocal = known ? 1 / (DYN_TALLY_ONE * (double)dyn_max(rows, 1)) : NAN;
+    stats->dropped_weight = (double)dropped * reciprocal;
+    stats->error = sqrt((double)variance * reciprocal);
     stats->pack_seconds = seconds[DYN_PACK];
     stats->predict_seconds = seconds[DYN_PREDICT];
     stats->select_seconds = seconds[DYN_SELECT];
     stats->execute_seconds = seconds[DYN_EXECUTE];
 }
 
-void dyn_report(dyn_team *t) {
+void dyn_report(dyn_workspace *t) {
     if (!t->given)
         return;
     dynattn_stats *stats = &t->stats;
@@ -53,8 +53,10 @@ void dyn_report(dyn_team *t) {
     stats->workspace_bytes = (int64_t)(t->bytes + call->settings.prediction.packed_bytes);
     stats->isa = call->job.kernels.name;
     bool fell_back = call->settings.may_fall_back && stats->kept == stats->visible;
+    for (int i = 0; i < t->size; i++)
+        fell_back &= !(t->workers[i] && t->workers[i]->is_inexact);
     stats->path = fell_back || call->selector->keeps_all ? "dense" : "sparse";
-    const char *note = t->plan.why_dense ? t->plan.why_dense : call->settings.prediction.note;
+    const char *note = t->plan.why_dense;
     stats->note = !*call->note && note ? note : call->note;
     if (fell_back && !*stats->note)
         stats->note = "the scores are too flat for any to be dropped";

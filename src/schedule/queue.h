@@ -1,4 +1,4 @@
-/* What a selector yields, and the one queue that cuts it into blocks. */
+/* What a selector yields, and the queue that cuts it into blocks. */
 #pragma once
 
 #include "head/head.h"
@@ -11,41 +11,36 @@ typedef struct dyn_keys {
     const int32_t *list;
     int64_t listed;
     int64_t base; /* the key that the first bit, or an entry of 0, stands for */
-    /* Optional, by bit (in whole words) or by entry: how many keys each stands for. Only for a
-     * sampled tile, which gives bits or a list. */
-    const float *multipliers;
+    const float *inverse_probabilities; /* optional, for the list of a sampled tile; else all 1 */
 } dyn_keys;
 
-/* Rows that share one selection, with the first of their keys. */
+/* Rows that share one selection, with their latest keys. */
 typedef struct dyn_tile {
     dyn_rows rows;
     dyn_keys keys;
-    bool adaptive;   /* more keys follow, which depend on the weight of those before them */
-    bool sampled;    /* its blocks have multipliers */
-    float tolerance; /* if sampled: the error allowed, of which rounding may take a little */
-    /* The rest are for sinks that attend. See dyn_softmax for the first two. */
+    dyn_keys light_keys; /* these run in bytes, and are never among a tile's first keys */
+    bool urgent;         /* `keys` should run now, and not wait to fill a block */
+    bool adaptive;       /* more keys follow, which depend on the weight of those before them */
+    bool sampled;        /* its blocks have inverse probabilities */
+    /* The rest are for consumers that attend. See dyn_softmax for the first two. */
     const float *known_scores;
     const uint32_t *lanes;
     bool unfinished; /* one row, which a tile with `lanes` will finish */
 } dyn_tile;
 
-/* From 1 to DYN_BLOCK keys. */
-typedef struct dyn_block {
-    const int32_t *keys;
-    const float *multipliers; /* NULL unless the tile is sampled */
-    int count;
-} dyn_block;
-
 typedef struct dyn_queue {
     const dyn_kernels *kernels;
     void (*take)(void *user, const dyn_block *block);
     void *user;
-    bool sampled;
+    bool in_bytes, sampled;
     int count;
     int64_t blocks; /* passed on so far */
     int32_t keys[DYN_BLOCK + 64];
-    float multipliers[DYN_BLOCK + 64];
+    float inverse_probabilities[DYN_BLOCK + 64];
 } dyn_queue;
+
+void dyn_queue_open(dyn_queue *queue, const dyn_kernels *kernels, bool in_bytes,
+                    void (*take)(void *user, const dyn_block *block), void *user);
 
 /* Passes on every block that fills; and then what is left. */
 void dyn_queue_add(dyn_queue *queue, const dyn_keys *keys);

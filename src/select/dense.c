@@ -8,7 +8,7 @@ static dyn_plan plan(const dyn_job *job, const dyn_settings *settings) {
     (void)settings;
     bool is_short = job->problem.q.shape[2] <= 2 * DYN_DENSE_ROWS && job->attends;
     int rows = is_short ? DYN_DENSE_ROWS / 2 : DYN_DENSE_ROWS;
-    return (dyn_plan){.unit_rows = rows, .tallest_tile = rows, .why_dense = "", .splits = true};
+    return (dyn_plan){.unit_rows = rows, .tallest_tile = rows, .why_dense = ""};
 }
 
 /* Attention takes the whole unit as one tile, but a pattern has tiles of the method's height. */
@@ -17,7 +17,7 @@ static bool begin(dyn_selection *selection, int index, dyn_tile *tile) {
     int rows = selection->job->attends ? unit->rows : selection->settings->tile_rows;
     if (!dyn_nth_tile(unit, index, rows, tile))
         return false;
-    dyn_range keys = tile->keys.range = dyn_overlap(tile->keys.range, selection->part);
+    dyn_range keys = tile->keys.range;
     if (!unit->head->views)
         return true;
     tile->keys = (dyn_keys){.range = keys, .bits = selection->seen};

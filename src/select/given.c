@@ -4,7 +4,8 @@
 
 static dyn_plan plan(const dyn_job *job, const dyn_settings *settings) {
     dyn_plan result = dyn_plain_plan(job, settings);
-    result.samples = ((const dynattn_pattern *)settings->argument)->multipliers != NULL;
+    if (((const dynattn_pattern *)settings->argument)->multipliers)
+        result.packs = DYN_PACKS_DISTANCES; /* for the statistics */
     return result;
 }
 
@@ -16,12 +17,13 @@ static bool begin(dyn_selection *selection, int index, dyn_tile *tile) {
     if (offsets[1] == offsets[0])
         tile->keys = (dyn_keys){0};
     else
-        tile->keys = (dyn_keys){
-            .range = tile->keys.range,
-            .list = pattern->indices + offsets[0],
-            .listed = offsets[1] - offsets[0],
-            .base = -tile->rows.head->key_begin,
-            .multipliers = pattern->multipliers ? pattern->multipliers + offsets[0] : NULL};
+        tile->keys =
+            (dyn_keys){.range = tile->keys.range,
+                       .list = pattern->indices + offsets[0],
+                       .listed = offsets[1] - offsets[0],
+                       .base = -tile->rows.head->key_begin,
+                       .inverse_probabilities =
+                           pattern->multipliers ? pattern->multipliers + offsets[0] : NULL};
     tile->sampled = pattern->multipliers != NULL;
     return true;
 }

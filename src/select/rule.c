@@ -75,9 +75,9 @@ static dyn_estimates pool(const dyn_rows *tile, const float *scores, const scrat
     }
     for (int r = 0; r < tile->rows; r++, scores += s->stride) {
         float total = dyn_exponentiate(head, scores, keys, s->spare, &highest);
-        float share = total == 0 ? 0 : 1 / (total * (float)tile->rows);
+        float reciprocal = total == 0 ? 0 : 1 / (total * (float)tile->rows);
         for (int64_t key = keys.begin; key < keys.end; key++) {
-            s->weights[key] += s->spare[key] * share;
+            s->weights[key] += s->spare[key] * reciprocal;
             s->ranks[key] = scores[key] == -INFINITY ? s->ranks[key] : 0;
         }
     }

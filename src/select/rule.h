@@ -17,7 +17,7 @@ typedef struct dyn_estimates {
 
 } dyn_estimates;
 
-int64_t dyn_count_above(const dyn_estimates *estimates, dyn_range keys, float bar);
+int64_t dyn_count_above(const dyn_estimates *estimates, dyn_range keys, float threshold);
 
 /* Keeps the `count` highest visible keys of `keys`, or all; the lower index wins a tie. */
 void dyn_keep_top(const dyn_estimates *estimates, dyn_range keys, int64_t count, uint64_t *kept);

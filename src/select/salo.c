@@ -53,12 +53,13 @@ static match match_square(const dyn_rows *unit, const band *b, int64_t first_key
         if (!(b->totals[r] > 0))
             continue;
         float weights[SIDE];
-        float share = 1 / b->totals[r];
-        rows[r] = share * unit->head->kernels->execute.row_exp(
-                              b->scores + r * b->stride + first_key, SIDE, b->highest[r], weights);
+        float reciprocal = 1 / b->totals[r];
+        rows[r] =
+            reciprocal * unit->head->kernels->execute.row_exp(b->scores + r * b->stride + first_key,
+                                                              SIDE, b->highest[r], weights);
         for (int c = 0; c < SIDE; c++) {
-            columns[c] += weights[c] * share;
-            diagonals[c - r + SIDE - 1] += weights[c] * share;
+            columns[c] += weights[c] * reciprocal;
+            diagonals[c - r + SIDE - 1] += weights[c] * reciprocal;
         }
     }
     return (match){heaviest(columns, SIDE, 1), heaviest(rows, SIDE, 1),

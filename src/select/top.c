@@ -1,15 +1,15 @@
 /* The highest keys of a range. */
 #include "select/rule.h"
 
-static uint64_t strip_above(const dyn_estimates *e, dyn_range keys, int64_t base, float bar) {
-    return e->head->kernels->predict.above(e->ranks + base, bar) &
+static uint64_t strip_above(const dyn_estimates *e, dyn_range keys, int64_t base, float threshold) {
+    return e->head->kernels->predict.above(e->ranks + base, threshold) &
            dyn_bit_range(keys.begin - base, keys.end - base);
 }
 
-int64_t dyn_count_above(const dyn_estimates *estimates, dyn_range keys, float bar) {
+int64_t dyn_count_above(const dyn_estimates *estimates, dyn_range keys, float threshold) {
     int64_t count = 0;
     for (int64_t base = keys.begin - keys.begin % DYN_STRIP; base < keys.end; base += DYN_STRIP)
-        count += dyn_count_bits(strip_above(estimates, keys, base, bar));
+        count += dyn_count_bits(strip_above(estimates, keys, base, threshold));
     return count;
 }
 

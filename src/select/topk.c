@@ -14,10 +14,11 @@ static void keep_sanger(const dyn_settings *settings, const dyn_estimates *estim
                         uint64_t *kept) {
     const dyn_kernels *kernels = estimates->head->kernels;
     dyn_range keys = dyn_whole_strips(estimates->keys);
-    float bar = settings->threshold * dyn_head_factor(settings, estimates->head) * estimates->total;
+    float threshold =
+        settings->threshold * dyn_head_factor(settings, estimates->head) * estimates->total;
     uint64_t any = 0;
     for (int64_t key = keys.begin; key < keys.end; key += DYN_STRIP)
-        any |= kept[key / 64] = kernels->predict.above(estimates->weights + key, bar);
+        any |= kept[key / 64] = kernels->predict.above(estimates->weights + key, threshold);
     if (!any)
         dyn_keep_top(estimates, estimates->keys, 1, kept);
 }

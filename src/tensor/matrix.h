@@ -57,7 +57,7 @@ static inline bool dyn_holds_floats(const dyn_matrix *m) {
            (uintptr_t)m->data % sizeof(float) == 0;
 }
 
-static inline bool dyn_holds_pairs(const dyn_matrix *m, int columns) {
+static inline bool dyn_holds_bf16(const dyn_matrix *m, int columns) {
     return m->dtype == DYNATTN_BF16 && (m->column_stride == 2 || columns == 1);
 }
 

@@ -43,7 +43,7 @@ static void check_causal_mask(const char *isa) {
     assert_ok(dynattn_select(&masked, &o, NULL, &pattern, NULL));
     verdict v = judge(&masked, &pattern, &output);
     dynattn_pattern_release(&pattern);
-    assert_true(v.error <= allowed_error(&masked, isa, DYNATTN_F32));
+    assert_true(v.error <= allowed_fused_error(&masked, &o, DYNATTN_F32));
 }
 
 TEST(a_causal_mask_with_empty_slots_keeps_what_the_flag_keeps) {

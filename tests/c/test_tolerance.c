@@ -1,240 +1,95 @@
-/* The default holds its error to the tolerance, whatever the shape of the scores. */
-#include "support/testing.h"
+/* The promise: each row's expected error, relative to its output, is within the tolerance. */
+#include "support/elements.h"
+#include "support/hard_inputs.h"
+#include "support/steps.h"
 
 #include <stdlib.h>
 
-enum { QUERIES = 128, SIZE = 32, VALUE_SIZE = 64 };
-
-static double uniform(double least, double most) {
-    return least + (most - least) * (double)random_below(1 << 20) / (1 << 20);
-}
-
-static float *row_of(const dynattn_tensor *t, int64_t row) {
-    return (float *)t->data + row * t->shape[3];
-}
-
-static int64_t keys_of(const dynattn_problem *p) {
-    return p->k.shape[2];
-}
-
-static void scale_row(const dynattn_tensor *t, int64_t row, double factor) {
-    for (int c = 0; c < t->shape[3]; c++)
-        row_of(t, row)[c] *= (float)factor;
-}
-
-/* Queries that are alike, with scores of this standard deviation. */
-static void spread_queries(const dynattn_problem *p, double deviation) {
-    double own = uniform(0.05, 0.5);
-    for (int c = 0; c < SIZE; c++) {
-        double shared = sqrt(1 - own * own) * random_normal();
-        for (int r = 0; r < QUERIES; r++)
-            row_of(&p->q, r)[c] = (float)(deviation * (shared + own * random_normal()));
+/* Writes 32 numbers as a block of q8_0, and leaves them as it holds them. */
+static void store_block(float *numbers, char *block) {
+    float largest = 1e-3F;
+    for (int i = 0; i < 32; i++)
+        largest = fmaxf(largest, fabsf(numbers[i]));
+    uint16_t scale = to_half(DYNATTN_F16, largest / 126);
+    memcpy(block, &scale, sizeof scale);
+    for (int i = 0; i < 32; i++) {
+        double level = nearbyint(numbers[i] / from_half(DYNATTN_F16, scale));
+        ((int8_t *)block)[sizeof scale + i] = (int8_t)level;
+        numbers[i] = (float)(level * from_half(DYNATTN_F16, scale));
     }
 }
 
-/* Makes channel 0 of a key add itself to every score. */
-static void listen_to_channel_0(const dynattn_problem *p) {
-    for (int r = 0; r < QUERIES; r++)
-        row_of(&p->q, r)[0] = sqrtf(SIZE);
-}
-
-static void flat(dynattn_problem *p) {
-    spread_queries(p, uniform(0, 1));
-}
-
-static void heavy_tailed(dynattn_problem *p) {
-    spread_queries(p, uniform(0.5, 2));
-    listen_to_channel_0(p);
-    double scale = uniform(0.7, 2);
-    for (int64_t key = 0; key < keys_of(p); key++)
-        row_of(&p->k, key)[0] = (float)(-scale * log(uniform(1e-6, 1)));
-}
-
-static void peak_over_a_light_tail(dynattn_problem *p) {
-    spread_queries(p, uniform(0, 0.5));
-    listen_to_channel_0(p);
-    for (int64_t key = 0; key < keys_of(p); key++)
-        row_of(&p->k, key)[0] = 0;
-    row_of(&p->k, one_in(2) ? 0 : random_below(keys_of(p)))[0] = (float)uniform(6, 12);
-}
-
-/* The tail shows itself only after the sample has found the near keys empty. */
-static void late_tail(dynattn_problem *p) {
-    peak_over_a_light_tail(p);
-    for (int64_t key = 1024; key < keys_of(p); key++)
-        row_of(&p->k, key)[0] -= 12;
-}
-
-static void clusters(dynattn_problem *p) {
-    int64_t count = 4 + random_below(60);
-    dynattn_tensor centres = new_tensor(DYNATTN_F32, 1, 1, count, SIZE);
-    fill_normal(&centres, 1);
-    for (int64_t i = 0; i < keys_of(p) + QUERIES; i++) {
-        float *row = i < QUERIES ? row_of(&p->q, i) : row_of(&p->k, i - QUERIES);
-        const float *centre = row_of(&centres, i < QUERIES ? i / 16 % count : random_below(count));
-        for (int c = 0; c < SIZE; c++)
-            row[c] = (i < QUERIES ? 1.5F : 1) * centre[c] + 0.3F * row[c];
+/* A copy of the keys in another type. The originals are rounded to equal it. */
+static dynattn_tensor stored_as(const dynattn_tensor *k, int dtype) {
+    dynattn_tensor copy = new_tensor(dtype, 1, 1, k->shape[2], k->shape[3]);
+    for (int64_t i = 0; dtype == DYNATTN_Q8_0 && i < k->shape[2] * k->shape[3] / 32; i++)
+        store_block((float *)k->data + 32 * i, (char *)copy.data + 34 * i);
+    if (dtype == DYNATTN_Q8_0)
+        return copy;
+    FOR_EACH_ELEMENT(k, b, h, r, c) {
+        set(&copy, b, h, r, c, get(k, b, h, r, c));
+        set(k, b, h, r, c, get(&copy, b, h, r, c));
     }
+    return copy;
 }
 
-static void repeats(dynattn_problem *p) {
-    spread_queries(p, uniform(2, 4));
-    int64_t period = PICK(2, 32, 64, 377, 512);
-    for (int64_t key = period; key < keys_of(p); key++)
-        memcpy(row_of(&p->k, key), row_of(&p->k, key - period), sizeof(float) * SIZE);
-}
-
-static void outlying_keys(dynattn_problem *p) {
-    spread_queries(p, uniform(3, 5));
-    for (int64_t key = 0; key < keys_of(p); key++)
-        row_of(&p->k, key)[3] += 100;
-    for (int64_t key = 100; key < keys_of(p); key += 512)
-        scale_row(&p->k, key, 8);
-    for (int r = 0; r < QUERIES; r++) /* or those keys would take every row's whole weight */
-        row_of(&p->q, r)[3] = -fabsf(row_of(&p->q, r)[3]);
-}
-
-static void outlying_queries(dynattn_problem *p) {
-    spread_queries(p, uniform(3, 5));
-    for (int r = 0; r < QUERIES; r += 32)
-        scale_row(&p->q, r, 30);
-}
-
-/* One row wants one key, for a channel that is quiet in all the others. */
-static void needle_in_a_quiet_channel(dynattn_problem *p) {
-    spread_queries(p, 3);
-    for (int64_t key = 0; key < keys_of(p); key++)
-        row_of(&p->k, key)[5] *= 0.01F;
-    for (int r = 7; r < QUERIES; r += 32)
-        row_of(&p->q, r)[5] = 40;
-    row_of(&p->k, 200 + random_below(1000))[5] = 4;
-}
-
-static void huge_scores(dynattn_problem *p) {
-    fill_normal(&p->q, uniform(30, 300));
-}
-
-static void large_offsets(dynattn_problem *p) {
-    spread_queries(p, uniform(2, 4));
-    for (int64_t key = 0; key < keys_of(p); key++) { /* one turns, as under rotary positions */
-        row_of(&p->k, key)[1] += 300;
-        row_of(&p->k, key)[2] += 20 * cosf(0.003F * (float)key);
-    }
-}
-
-static void capped(dynattn_problem *p) {
-    spread_queries(p, uniform(3, 12));
-    p->softcap = uniform(3, 8);
-}
-
-static void values_by_position(dynattn_problem *p) {
-    spread_queries(p, uniform(2, 4));
-    FOR_EACH_ELEMENT(&p->v, b, h, key, c) {
-        set(&p->v, b, h, key, c, sqrt(2) * cos((double)(key * (c + 1)) * 3 / (double)keys_of(p)));
-    }
-}
-
-static void (*const shapes[])(dynattn_problem *) = {flat,
-                                                    heavy_tailed,
-                                                    peak_over_a_light_tail,
-                                                    late_tail,
-                                                    clusters,
-                                                    repeats,
-                                                    outlying_keys,
-                                                    outlying_queries,
-                                                    needle_in_a_quiet_channel,
-                                                    huge_scores,
-                                                    large_offsets,
-                                                    capped,
-                                                    values_by_position};
-enum { SHAPES = sizeof shapes / sizeof *shapes };
-
-/* The output's error over the size that it would have for unrelated values of variance 1. */
-static double relative_error(const dynattn_problem *p, const dynattn_tensor *output) {
-    double *weights = calloc((size_t)keys_of(p) + 1, sizeof *weights);
-    double error = 0, size = 0;
-    for (int r = 0; r < QUERIES; r++) {
-        int64_t seen = p->causal ? keys_of(p) - p->q.shape[2] + 1 + r % p->q.shape[2] : keys_of(p);
-        double highest = -INFINITY, total = 0, squares = 0, sums[VALUE_SIZE] = {0};
-        for (int64_t key = 0; key < seen; key++) {
-            const float *q = row_of(&p->q, r), *k = row_of(&p->k, key);
-            double score = 0;
-            for (int c = 0; c < SIZE; c++)
-                score += (double)q[c] * k[c] / sqrt(SIZE);
-            weights[key] = p->softcap != 0 ? p->softcap * tanh(score / p->softcap) : score;
-            highest = fmax(highest, weights[key]);
+/* Of each row's error over the heads, which are its seeds: the root mean square, and the worst. */
+static row_errors expected_errors(const dynattn_problem *p, const dynattn_tensor *output) {
+    double total = 0, worst = 0;
+    for (int64_t r = 0; r < p->q.shape[2]; r++) {
+        const double *exact = exact_output(p, exact_weights(p, r));
+        double error = 0, size = 0;
+        for (int64_t h = 0; h < output->shape[1]; h++) {
+            for (int64_t c = 0; c < output->shape[3]; c++) {
+                error += pow(get(output, 0, h, r, c) - exact[c], 2);
+                size += exact[c] * exact[c];
+            }
         }
-        for (int64_t key = 0; key < seen; key++) {
-            double weight = exp(weights[key] - highest);
-            const float *value = row_of(&p->v, key);
-            total += weight;
-            squares += weight * weight;
-            for (int c = 0; c < VALUE_SIZE; c++)
-                sums[c] += weight * value[c];
-        }
-        size += VALUE_SIZE * squares / (total * total);
-        for (int c = 0; c < VALUE_SIZE; c++)
-            error += pow(row_of(output, r)[c] - sums[c] / total, 2);
+        total += error / size;
+        worst = fmax(worst, error / size);
     }
-    free(weights);
-    return sqrt(error / size);
+    return (row_errors){sqrt(total / (double)p->q.shape[2]), sqrt(worst)};
 }
 
-/* A prompt, or a decoding step of as many heads. */
-static dynattn_problem normal_problem(int64_t keys, bool decodes) {
-    dynattn_problem p = dynattn_default_problem();
-    p.q = new_tensor(DYNATTN_F32, 1, decodes ? QUERIES : 1, decodes ? 1 : QUERIES, SIZE);
-    p.k = new_tensor(DYNATTN_F32, 1, 1, keys, SIZE);
-    p.v = new_tensor(DYNATTN_F32, 1, 1, keys, VALUE_SIZE);
-    fill_normal(&p.q, 1);
-    fill_normal(&p.k, 1);
-    fill_normal(&p.v, 1);
-    p.causal = 1;
-    return p;
+/* Returns the density. Seeds in turn meet every pair of scores and values. */
+static double check_hard_input(int seed) {
+    int scores = seed % HARD_SCORES, values = (seed + seed / HARD_SCORES) % HARD_VALUES;
+    int size = one_in(8) ? PICK(256, 576) : PICK(64, 64, 128), rows = one_in(4) ? 4 : 40;
+    dynattn_problem p =
+        normal_problem(rows, 1500 + random_below(size > 128 ? 200 : 2500), size, 32);
+    hard_scores[scores](&p);
+    hard_values[values](&p);
+    dynattn_problem stored = with_equal_heads(p, HARD_HEADS);
+    stored.k = stored_as(&p.k, PICK(DYNATTN_F32, DYNATTN_F16, DYNATTN_Q8_0));
+    dynattn_sequence *sequence = new_sequence();
+    dynattn_options o = step_options(&sequence, one_in(2));
+    o.isa = one_in(8) ? "scalar" : NULL;
+    o.tolerance = PICK(1, 5, 15, 15) / 100.0;
+    dynattn_stats stats = dynattn_default_stats();
+    dynattn_tensor output = attend(&stored, &o, &stats);
+    dynattn_sequence_destroy(sequence);
+    row_errors found = expected_errors(&p, &output);
+    name_case("seed %d, scores %d, values %d, %d rows of %d: error %.4f, worst row %.4f, reported "
+              "%.4f, tolerance %g, density %.2f",
+              seed, scores, values, rows, size, found.root_mean_square, found.worst, stats.error,
+              o.tolerance, density_of(&stats));
+    /* A dozen seeds measure a row's expected error only to about a quarter. */
+    assert_true(found.worst <= 1.25 * o.tolerance);
+    assert_true(found.root_mean_square <= o.tolerance && stats.error <= o.tolerance);
+    assert_true(found.root_mean_square <= 2 * stats.error + o.tolerance / 4);
+    return density_of(&stats);
 }
 
-TEST(every_shape_is_within_the_tolerance) {
+TEST(every_row_is_within_the_tolerance) {
     const char *rounds = getenv("TOLERANCE_ROUNDS"); /* for a longer search */
-    int cases = SHAPES * (rounds ? (int)strtol(rounds, NULL, 10) : 3), sparse_cases = 0;
+    int cases = HARD_SCORES * (rounds ? (int)strtol(rounds, NULL, 10) : HARD_VALUES);
+    int sparse_cases = 0;
     for (int seed = 0; seed < cases; seed++) {
         free_fixtures();
         seed_random(seed);
-        dynattn_problem p = normal_problem(1500 + random_below(5000), seed % 3 == 2);
-        shapes[seed % SHAPES](&p);
-        dynattn_options o = dynattn_default_options();
-        o.isa = dynattn_isa_name((int32_t)random_below(2) % isa_count());
-        o.tolerance = one_in(2) ? NAN : PICK(1, 2, 10) / 100.0;
-        dynattn_stats stats = dynattn_default_stats();
-        assert_ok(dynattn_cache_create(NULL, &o.cache));
-        dynattn_tensor output = attend(&p, &o, &stats);
-        dynattn_cache_destroy(o.cache);
-        double error = relative_error(&p, &output), bound = isnan(o.tolerance) ? 0.05 : o.tolerance;
-        double density = (double)stats.kept / (double)stats.visible;
-        name_case("seed %d, shape %d: error %.4f, estimated %.4f, tolerance %g, density %.2f", seed,
-                  seed % SHAPES, error, stats.error, bound, density);
-        /* The bound is on the mean square, and four tiles may be unlucky together. */
-        assert_true(error <= (isnan(o.tolerance) ? 1 : 1.25) * bound &&
-                    stats.error <= 1.25 * bound);
-        assert_true(error <= 2 * stats.error + bound / 5);
-        sparse_cases += density < 0.5;
+        sparse_cases += check_hard_input(seed) < 0.5;
     }
-    assert_true(2 * sparse_cases > cases);
-}
-
-/* A query's own cluster leads in every channel, even in those that an estimate leaves out. */
-TEST(keys_that_match_their_rows_are_not_underrated) {
-    double squares = 0;
-    for (int seed = 0; seed < 12; seed++) {
-        free_fixtures();
-        seed_random(seed);
-        dynattn_problem p = normal_problem(3000, false);
-        clusters(&p);
-        dynattn_options o = dynattn_default_options();
-        o.tolerance = 0.1;
-        dynattn_tensor output = attend(&p, &o, NULL);
-        squares += pow(relative_error(&p, &output), 2) / 12;
-    }
-    assert_true(sqrt(squares) < 0.075);
+    assert_true(3 * sparse_cases > cases);
 }
 
 TEST(a_light_tail_keeps_its_weight) {
@@ -243,26 +98,27 @@ TEST(a_light_tail_keeps_its_weight) {
     p.k = new_tensor(DYNATTN_F32, 1, 1, 32768, 64);
     p.v = new_tensor(DYNATTN_F32, 1, 1, 32768, 1);
     for (int r = 0; r < 64; r++)
-        row_of(&p.q, r)[0] = 8;
-    row_of(&p.k, 0)[0] = 9;
+        set(&p.q, 0, 0, r, 0, 8);
+    set(&p.k, 0, 0, 0, 0, 9);
     for (int key = 1; key < 32768; key++)
-        row_of(&p.v, key)[0] = 1;
+        set(&p.v, 0, 0, key, 0, 1);
     dynattn_options o = dynattn_default_options();
     dynattn_stats stats = dynattn_default_stats();
     for (int loose = 0; loose < 2; loose++) {
         o.tolerance = loose ? 0.2 : NAN;
         dynattn_tensor output = attend(&p, &o, &stats);
         for (int r = 0; r < 64; r++)
-            assert_near(row_of(&output, r)[0], 0.8017, 0.008);
+            assert_near(get(&output, 0, 0, r, 0), 0.8017, loose ? 0.05 : 0.008);
     }
     double left_out = 1 - (double)stats.kept / (double)stats.visible;
     assert_true(left_out > 0.5);
     assert_near(stats.dropped_weight, 0.8017 * left_out, 0.02);
 }
 
-TEST(flat_scores_give_the_dense_result) {
+TEST(flat_scores_over_unrelated_values_give_the_dense_result) {
     for (int i = 0; i < 9; i++) {
-        dynattn_problem p = normal_problem((const int[]){600, 1024, 2048}[i % 3], false);
+        free_fixtures();
+        dynattn_problem p = normal_problem(64, (const int[]){600, 1024, 2048}[i % 3], 32, 64);
         p.causal = 0;
         fill_normal(&p.q, 0.5);
         FOR_EACH_ELEMENT(&p.k, b, h, key, c) {
@@ -271,36 +127,73 @@ TEST(flat_scores_give_the_dense_result) {
         }
         dynattn_stats stats = dynattn_default_stats();
         dynattn_tensor output = attend(&p, NULL, &stats);
-        assert_true(relative_error(&p, &output) < 1e-4);
+        assert_true(expected_errors(&p, &output).worst < 1e-4);
         assert_true(stats.dropped_weight == 0 && stats.error == 0);
+        assert_string_equal(stats.path, "dense");
     }
 }
 
-TEST(a_threshold_or_factors_alone_drop_keys_with_no_sample) {
+TEST(equal_values_come_out_equal) {
+    dynattn_problem p = normal_problem(64, 3000, 64, 40);
+    fill_normal(&p.q, 3);
+    FOR_EACH_ELEMENT(&p.v, b, h, key, c) {
+        set(&p.v, b, h, key, c, 0.37 * (double)c - 5);
+    }
+    dynattn_stats stats = dynattn_default_stats();
+    dynattn_tensor output = attend(&p, NULL, &stats);
+    assert_true(density_of(&stats) < 0.6 && expected_errors(&p, &output).worst < 1e-5);
+}
+
+TEST(a_value_that_is_not_finite_reaches_the_rows_that_it_would_in_dense) {
+    for (int i = 0; i < 4; i++) {
+        dynattn_problem p = normal_problem(96, 3000, 64, 32);
+        fill_normal(&p.q, 4);
+        int64_t key = i < 2 ? 700 : 2950; /* every row sees the first, and only some the second */
+        set(&p.v, 0, 0, key, 5, i % 2 ? NAN : INFINITY);
+        dynattn_options o = dynattn_default_options();
+        o.tolerance = 0.15;
+        assert_within_tolerance(&p, &o);
+        dynattn_tensor output = attend(&p, &o, NULL);
+        assert_true(!isfinite(get(&output, 0, 0, 95, 5)) && isfinite(get(&output, 0, 0, 95, 4)));
+    }
+}
+
+TEST(a_call_that_is_not_causal_has_a_lower_default) {
+    dynattn_problem p = normal_problem(64, 1500, 32, 32);
+    fill_normal(&p.q, 4);
+    for (p.causal = 0; p.causal < 2; p.causal++) {
+        dynattn_options o = dynattn_default_options();
+        dynattn_tensor by_default = attend(&p, &o, NULL);
+        o.tolerance = p.causal ? 0.15 : 0.02;
+        dynattn_tensor given = attend(&p, &o, NULL);
+        assert_true(same_bits(&by_default, &given));
+    }
+}
+
+TEST(factors_multiply_the_tolerance_and_only_a_threshold_drops_keys_outright) {
     dynattn_problem p = peaked_problem(1, 64, 1500, 32);
-    const float factor = 1, half = 0.5F;
+    p.causal = 1;
+    const float half = 0.5F;
     dynattn_options o = dynattn_default_options();
     dynattn_stats stats = dynattn_default_stats();
-    o.head_factors = &factor;
-    dynattn_tensor by_factors = attend(&p, &o, &stats);
-    assert_true(isnan(stats.error) && isnan(stats.dropped_weight));
-    o.head_factors = NULL;
-    o.threshold = 0.1;
-    dynattn_tensor by_threshold = attend(&p, &o, NULL);
-    assert_true(same_bits(&by_factors, &by_threshold));
-
-    o.tolerance = 0.2;
-    assert_refused(dynattn_attention(&p, &o, &by_factors, NULL), DYNATTN_INVALID, "only one");
-    o.threshold = NAN;
     o.head_factors = &half;
-    dynattn_tensor halved = attend(&p, &o, NULL);
+    dynattn_tensor halved = attend(&p, &o, &stats);
+    assert_true(stats.error > 0 && stats.dropped_weight > 0);
     o.head_factors = NULL;
-    o.tolerance = 0.1;
+    o.tolerance = 0.075;
     dynattn_tensor plain = attend(&p, &o, NULL);
     assert_true(same_bits(&halved, &plain));
+
+    o.threshold = 0.1;
+    assert_refused(dynattn_attention(&p, &o, &plain, NULL), DYNATTN_INVALID, "only one");
+    o.tolerance = NAN;
+    attend(&p, &o, &stats);
+    assert_true(isnan(stats.error) && isnan(stats.dropped_weight));
+    o.threshold = NAN;
     o.tolerance = 5;
     assert_refused(dynattn_attention(&p, &o, &plain, NULL), DYNATTN_INVALID, "tolerance");
     o.tolerance = 0;
-    attend(&p, &o, &stats);
+    plain = attend(&p, &o, &stats);
     assert_int_equal(stats.kept, stats.visible);
+    assert_true(judge(&p, NULL, &plain).error < 1e-5);
 }

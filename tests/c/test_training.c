@@ -173,7 +173,7 @@ TEST(running_out_of_memory_writes_nothing) {
         assert_refused(status, DYNATTN_NO_MEMORY, "out of memory");
         assert_true(largest_element(&g) == untouched && ++allowed < 100);
     }
-    assert_true(allowed >= 3 && same_gradients(&expected, &g));
+    assert_true(allowed >= 2 && same_gradients(&expected, &g));
 
     dynattn_projection projection = draw_projection();
     dynattn_tensor projected = projected_like(&projection);

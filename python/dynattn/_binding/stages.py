@@ -23,13 +23,20 @@ def predict(query: Array, key: Array, **keywords: Any) -> Array:
 def select(
     query: Array,
     key: Array,
+    value: Array | None = None,
     *,
     estimates: Array | None = None,
     stats: Stats | None = None,
     **keywords: Any,
 ) -> Pattern:
-    """The pattern that `attention` would execute, or the one that `estimates` lead to."""
-    call = Call((query, key), keywords)
+    """The pattern that `attention` would execute, or the one that `estimates` lead to.
+
+    `tile` weighs keys by their values. With no `value` it takes them to be unrelated and of equal
+    length, so the pattern then differs from the one that `attention` would execute.
+    """
+    if value is not None and keywords.get("enable_gqa"):
+        key, value = with_equal_heads(query, key, value)
+    call = Call((query, key) if value is None else (query, key, value), keywords)
     parts, counted = core.select(
         call.handle, call.folded(estimates, "estimates"), timing_for(stats)
     )

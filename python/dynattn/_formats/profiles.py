@@ -28,6 +28,13 @@ def _are_numbers(values: Any) -> bool:
     )
 
 
+def _with_amount(options: dict[str, Any]) -> dict[str, Any]:
+    """A profile for `tile` that names no tolerance was tuned on a threshold of 0.1."""
+    names_none = options.get("tolerance") is None and options.get("threshold") is None
+    is_tile = options.get("method") in (None, "tile")
+    return options | {"threshold": 0.1} if is_tile and names_none else options
+
+
 def read_profile(path: Path) -> Profile:
     with PROFILE.reading_json(path) as fields:
         for name, kind in _KINDS.items():
@@ -38,4 +45,5 @@ def read_profile(path: Path) -> Profile:
         for layer, factors in fields["head_factors"].items():
             if not _are_numbers(factors) or min(factors, default=-1) < 0:
                 raise ValueError(f"{layer} needs factors of 0 or more")
+        fields["options"] = _with_amount(fields["options"])
         return Profile(**{name: fields[name] for name in _KINDS})

@@ -11,7 +11,7 @@ static void fill(dyn_kernels *kernels) {
     fill_shared_kernels(kernels);
     kernels->predict.interleave = 4;
     kernels->predict.best_estimates = best_estimates_dot4;
-    kernels->predict.row_estimates = row_estimates_dot4;
+    fill_byte_products(kernels);
     kernels->predict.strip_scores_bytes = strip_scores_dot4;
 }
 

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 enum { LANES = 4, PATCH_VECS = 4, PATCH_COLUMNS = 6, DOT_VECS = 2, DOT_ROWS = 8 };
+enum { BYTE_VECS = 4, BYTE_COLUMNS = 4 };
 typedef float32x4_t vec;
 typedef int32x4_t ivec;
 
@@ -18,6 +19,7 @@ static inline vec vec_max(vec a, vec b) { return vmaxnmq_f32(a, b); }
 static inline float vec_total(vec x) { return vaddvq_f32(x); }
 static inline ivec ivec_set(int32_t x) { return vdupq_n_s32(x); }
 static inline ivec ivec_load(const uint8_t *at) { return vreinterpretq_s32_u8(vld1q_u8(at)); }
+static inline vec ivec_to_floats(ivec x) { return vcvtq_f32_s32(x); }
 static inline ivec ivec_max(ivec a, ivec b) { return vmaxq_s32(a, b); }
 static inline void ivec_store_floats(float *at, ivec x, float factor) { vec_store(at, vcvtq_f32_s32(x) * factor); }
 /* clang-format on */
@@ -25,8 +27,8 @@ static inline void ivec_store_floats(float *at, ivec x, float factor) { vec_stor
 static inline ivec ivec_load_i8(const char *at) {
     uint32_t four;
     __builtin_memcpy(&four, at, sizeof four);
-    int16x8_t shorts = vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(four)));
-    return vmovl_s16(vget_low_s16(shorts));
+    int16x8_t halves = vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(four)));
+    return vmovl_s16(vget_low_s16(halves));
 }
 
 /* clang-format off */
@@ -40,11 +42,11 @@ static inline ivec ivec_dot4(ivec sum, ivec keys, ivec factors) {
     return vdotq_s32(sum, vreinterpretq_s8_s32(keys), vreinterpretq_s8_s32(factors));
 }
 
-static inline uint32_t vec_bits_above(vec x, vec bar) {
+static inline uint32_t vec_bits_above(vec x, vec threshold) {
     const uint32_t bits[LANES] = {1, 2, 4, 8};
-    return vaddvq_u32(vandq_u32(vcgtq_f32(x, bar), vld1q_u32(bits)));
+    return vaddvq_u32(vandq_u32(vcgtq_f32(x, threshold), vld1q_u32(bits)));
 }
 
-static inline vec vec_zero_below(vec x, vec test, vec bar) {
-    return vreinterpretq_f32_u32(vbicq_u32(vreinterpretq_u32_f32(x), vcltq_f32(test, bar)));
+static inline vec vec_zero_below(vec x, vec test, vec threshold) {
+    return vreinterpretq_f32_u32(vbicq_u32(vreinterpretq_u32_f32(x), vcltq_f32(test, threshold)));
 }

@@ -1,5 +1,5 @@
 /* NEON's bf16 matrix instruction: products of bf16 pairs, summed in f32. */
-#include "kernels/vector/pairs.h"
+#include "kernels/vector/bf16.h"
 
 #include <arm_neon.h>
 
@@ -48,7 +48,7 @@ static inline step couple_rows(const uint32_t *words, int64_t stride) {
     return s;
 }
 
-static void pair_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
+static void bf16_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
                          const uint32_t *right, bool adds, float *product) {
     step rows[MOST_STEPS], columns[DYN_PANEL / SIDE][MOST_STEPS];
     for (int pair = 0; pair < pairs; pair += 2 * MOST_STEPS) {
@@ -69,7 +69,7 @@ static void pair_product(const uint32_t *left, int64_t left_stride, int count, i
 }
 
 static void fill(dyn_kernels *kernels) {
-    kernels->execute.pair_product = pair_product;
+    kernels->execute.bf16_product = bf16_product;
     fill_pairing_kernels(kernels);
 }
 

@@ -2,6 +2,7 @@
 #include "kernels/floats.h"
 
 enum { LANES = 1, PATCH_VECS = 8, PATCH_COLUMNS = 4, DOT_VECS = 2, DOT_ROWS = 4 };
+enum { BYTE_VECS = 2, BYTE_COLUMNS = 4 };
 typedef float vec;
 typedef int32_t ivec;
 
@@ -17,9 +18,10 @@ static inline void vec_store(float *at, vec x) { *at = x; }
 static inline vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 static inline vec vec_max(vec a, vec b) { return a > b ? a : b; } /* b if a is NaN */
 static inline float vec_total(vec x) { return x; }
-static inline uint32_t vec_bits_above(vec x, vec bar) { return x > bar; }
-static inline vec vec_zero_below(vec x, vec test, vec bar) { return test < bar ? 0 : x; }
+static inline uint32_t vec_bits_above(vec x, vec threshold) { return x > threshold; }
+static inline vec vec_zero_below(vec x, vec test, vec threshold) { return test < threshold ? 0 : x; }
 static inline ivec ivec_set(int32_t x) { return x; }
+static inline vec ivec_to_floats(ivec x) { return (float)x; }
 static inline ivec ivec_max(ivec a, ivec b) { return a > b ? a : b; }
 static inline void ivec_store_floats(float *at, ivec x, float factor) { *at = (float)x * factor; }
 /* clang-format on */
@@ -54,7 +56,7 @@ static void fill(dyn_kernels *kernels) {
     kernels->predict.interleave = 4;
     kernels->convert.transpose = transpose;
     kernels->predict.best_estimates = best_estimates_dot4;
-    kernels->predict.row_estimates = row_estimates_dot4;
+    fill_byte_products(kernels);
 }
 
 const dyn_isa dyn_scalar_isa = {.name = "scalar", .fill = fill};

@@ -1,11 +1,12 @@
 /* Integer estimates on instructions that add two byte products to each 16-bit lane. Sums may wrap
  * on the way, because of the keys' offset, but each result fits: see DYN_ESTIMATE_LIMIT. Needs
- * `svec`, its operations, and the patch: SHORTS lanes by PAIR_ROWS rows. */
+ * `svec`, its operations, and the patch: PAIR_VECS vectors of INT16_LANES lanes by PAIR_ROWS rows.
+ */
 #pragma once
 
 #include "kernels/kernels.h"
 
-enum { PAIR_VECS = 2, PAIR_BYTES = DYN_QUAD_BYTES / 2 };
+enum { PAIR_BYTES = DYN_QUAD_BYTES / 2 };
 
 /* A 16-bit number in both halves of a word. */
 static inline uint32_t twice(int32_t x) {
@@ -24,7 +25,7 @@ DYN_INLINE void add_quad(const dyn_probe *probe, const uint8_t *quad, const uint
     DYN_UNROLL for (int pair = 0; pair < 2; pair++) {
         svec levels[PAIR_VECS];
         DYN_UNROLL for (int v = 0; v < vecs; v++) {
-            levels[v] = svec_load(pairs_of(probe, quad, v * SHORTS) + pair * PAIR_BYTES);
+            levels[v] = svec_load(pairs_of(probe, quad, v * INT16_LANES) + pair * PAIR_BYTES);
         }
         DYN_UNROLL for (int r = 0; r < rows; r++) {
             svec factors = svec_set_pairs(words[pair * stride + r]);
@@ -40,7 +41,7 @@ DYN_INLINE void pair_keys(const dyn_probe *probe, const uint32_t *starts, const 
     svec best[PAIR_VECS];
     DYN_UNROLL for (int v = 0; v < vecs; v++) best[v] = svec_set_pairs(0x80008000);
     for (int row = 0; row < probe->rows; row += PAIR_ROWS) {
-        dyn_prefetch_next_keys(probe, keys, vecs * SHORTS, row, PAIR_ROWS);
+        dyn_prefetch_next_keys(probe, keys, vecs * INT16_LANES, row, PAIR_ROWS);
         svec sum[PAIR_ROWS][PAIR_VECS];
         DYN_UNROLL for (int r = 0; r < PAIR_ROWS; r++) {
             DYN_UNROLL for (int v = 0; v < vecs; v++) sum[r][v] = svec_set_pairs(starts[row + r]);
@@ -56,36 +57,8 @@ DYN_INLINE void pair_keys(const dyn_probe *probe, const uint32_t *starts, const 
     for (int64_t quad = 0; quad < probe->quads; quad++)
         add_quad(probe, keys + quad * DYN_QUAD_BYTES, probe->mean + 2 * quad, 1, 1, vecs, &best);
     DYN_UNROLL for (int v = 0; v < vecs; v++) {
-        svec_store_floats(results + v * SHORTS,
+        svec_store_floats(results + v * INT16_LANES,
                           svec_add(best[v], svec_set_pairs(starts[DYN_PANEL])), 1, 0);
-    }
-}
-
-static void row_estimates_dot2(const dyn_probe *probe, const uint8_t *keys, float *scores) {
-    enum { ROWS = 4 };
-    float factor = 1 / probe->gain;
-    for (int key = 0; key < DYN_SEGMENT; key += PAIR_VECS * SHORTS) {
-        for (int row = 0; row < probe->rows; row += ROWS) {
-            svec sum[ROWS][PAIR_VECS];
-            DYN_UNROLL for (int r = 0; r < ROWS; r++) {
-                sum[r][0] = sum[r][1] = svec_set_pairs(twice(probe->start[row + r]));
-            }
-            const uint32_t *words = probe->remainder + row;
-            for (int64_t i = 0; i < probe->chosen_count; i++, words += 2 * DYN_PANEL) {
-                const uint8_t *quad =
-                    pairs_of(probe, keys, key) + (int64_t)probe->chosen[i] * DYN_QUAD_BYTES;
-                DYN_UNROLL for (int b = 0; b < PAIR_VECS * SHORTS / DYN_BUNDLE; b++) {
-                    dyn_prefetch_quad(probe, quad, 2 + b);
-                }
-                add_quad(probe, quad, words, DYN_PANEL, ROWS, PAIR_VECS, sum);
-            }
-            DYN_UNROLL for (int r = 0; r < ROWS; r++) {
-                DYN_UNROLL for (int v = 0; v < PAIR_VECS; v++) {
-                    svec_store_floats(scores + (row + r) * DYN_SEGMENT + key + v * SHORTS,
-                                      sum[r][v], factor, probe->offset[row + r]);
-                }
-            }
-        }
     }
 }
 
@@ -96,8 +69,21 @@ static void best_estimates_dot2(const dyn_probe *probe, const uint8_t *keys, int
         starts[r] = twice(probe->start[r]);
     starts[DYN_PANEL] = twice(probe->mean_start);
     int key = 0;
-    for (; key + PAIR_VECS * SHORTS <= bundles * DYN_BUNDLE; key += PAIR_VECS * SHORTS)
+    for (; key + PAIR_VECS * INT16_LANES <= bundles * DYN_BUNDLE; key += PAIR_VECS * INT16_LANES)
         pair_keys(probe, starts, pairs_of(probe, keys, key), PAIR_VECS, results + key);
     if (key < bundles * DYN_BUNDLE)
-        pair_keys(probe, starts, pairs_of(probe, keys, key), 1, results + key);
+        pair_keys(probe, starts, pairs_of(probe, keys, key), PAIR_VECS / 2, results + key);
 }
+
+/* For the products in bytes, each row has two 16-bit sums. */
+typedef svec bvec;
+
+/* clang-format off */
+static inline bvec bvec_set(uint32_t word) { return svec_set_pairs(word); }
+static inline bvec bvec_load(const uint32_t *at) { return svec_load((const uint8_t *)at); }
+static inline bvec bvec_dot(bvec sum, bvec small, bvec any) { return svec_dot2(sum, small, any); }
+static inline bvec bvec_negate(bvec x) { return svec_add(~x, svec_set_pairs(twice(1))); }
+static inline vec bvec_to_floats(bvec x) { return svec_add_pairs(x); }
+/* clang-format on */
+
+#include "kernels/vector/byte_products.h"

@@ -13,15 +13,13 @@ static inline const uint8_t *levels_of(const dyn_probe *probe, const uint8_t *ke
 
 /* The remainders' sums for `rows` rows. */
 DYN_INLINE void sum_rows(const dyn_probe *probe, int row, const int rows, const uint8_t *keys,
-                         const int vecs, bool prefetches, ivec sum[DOT_ROWS][DOT_VECS]) {
+                         const int vecs, ivec sum[DOT_ROWS][DOT_VECS]) {
     DYN_UNROLL for (int r = 0; r < rows; r++) {
         DYN_UNROLL for (int v = 0; v < vecs; v++) sum[r][v] = ivec_set(probe->start[row + r]);
     }
     const uint32_t *words = probe->remainder + row;
     for (int64_t i = 0; i < probe->chosen_count; i++, words += DYN_PANEL) {
         int64_t quad = (int64_t)probe->chosen[i] * DYN_QUAD_BYTES;
-        for (int b = 0; prefetches && b * DYN_BUNDLE < vecs * LANES; b++)
-            dyn_prefetch_quad(probe, keys + quad, 2 + b);
         DYN_UNROLL for (int r = 0; r < rows; r++) {
             ivec factors = ivec_set((int32_t)words[r]);
             DYN_UNROLL for (int v = 0; v < vecs; v++) {
@@ -38,7 +36,7 @@ DYN_INLINE void dot_rows(const dyn_probe *probe, int row, const uint8_t *keys, c
     ivec sum[DOT_ROWS][DOT_VECS];
     if (vecs * LANES >= DYN_BUNDLE)
         dyn_prefetch_next_keys(probe, keys, vecs * LANES, row, DOT_ROWS);
-    sum_rows(probe, row, DOT_ROWS, keys, vecs, false, sum);
+    sum_rows(probe, row, DOT_ROWS, keys, vecs, sum);
     DYN_UNROLL for (int r = 0; r < DOT_ROWS; r++) {
         DYN_UNROLL for (int v = 0; v < vecs; v++) best[v] = ivec_max(best[v], sum[r][v]);
     }
@@ -75,25 +73,6 @@ static void best_estimates_dot4(const dyn_probe *probe, const uint8_t *keys, int
         dot_keys(probe, levels_of(probe, keys, key), DOT_VECS, results + key);
     for (; key < bundles * DYN_BUNDLE; key += LANES)
         dot_keys(probe, levels_of(probe, keys, key), 1, results + key);
-}
-
-static inline void row_estimates_dot4(const dyn_probe *probe, const uint8_t *keys, float *scores) {
-    enum { ROWS = 4, KEYS = DOT_VECS * LANES };
-    float factor = 1 / probe->gain;
-    for (int key = 0; key < DYN_SEGMENT; key += KEYS) {
-        for (int row = 0; row < probe->rows; row += ROWS) {
-            ivec sum[DOT_ROWS][DOT_VECS];
-            sum_rows(probe, row, ROWS, levels_of(probe, keys, key), DOT_VECS, key % DYN_BUNDLE == 0,
-                     sum);
-            DYN_UNROLL for (int r = 0; r < ROWS; r++) {
-                float *at = scores + (row + r) * DYN_SEGMENT + key;
-                DYN_UNROLL for (int v = 0; v < DOT_VECS; v++)
-                    ivec_store_floats(at + v * LANES, sum[r][v], factor);
-                for (int j = 0; j < KEYS; j++)
-                    at[j] += probe->offset[row + r];
-            }
-        }
-    }
 }
 
 /* DOT_ROWS queries against DOT_VECS vectors of a strip's keys. */
@@ -137,3 +116,16 @@ static inline void strip_scores_dot4(const int32_t *queries, int rows, int quads
         }
     }
 }
+
+/* For the products in bytes, each row has one 32-bit sum. */
+typedef ivec bvec;
+
+/* clang-format off */
+static inline bvec bvec_set(uint32_t word) { return ivec_set((int32_t)word); }
+static inline bvec bvec_load(const uint32_t *at) { return ivec_load((const uint8_t *)at); }
+static inline bvec bvec_dot(bvec sum, bvec small, bvec any) { return ivec_dot4(sum, small, any); }
+static inline bvec bvec_negate(bvec x) { return -x; }
+static inline vec bvec_to_floats(bvec x) { return ivec_to_floats(x); }
+/* clang-format on */
+
+#include "kernels/vector/byte_products.h"

@@ -31,3 +31,13 @@ DYN_INLINE vec vec_exp(vec x) {
     power = vec_fma(f, power, vec_set(1));
     return vec_zero_below(power * low_bits_as_exponent(exponent), x, vec_set(-60));
 }
+
+/* The same within 0.3%, for weights that will be rounded to bytes. */
+DYN_INLINE vec vec_rough_exp(vec x) {
+    const vec log2e = vec_set(1.44269504F);
+    const vec rounder = vec_set(0x1.8p23F + 127);
+    vec exponent = vec_fma(x, log2e, rounder);
+    vec f = vec_fma(x, log2e, rounder - exponent);
+    vec power = vec_fma(f, vec_fma(f, vec_set(0.23986F), vec_set(0.70294F)), vec_set(1));
+    return vec_zero_below(power * low_bits_as_exponent(exponent), x, vec_set(-60));
+}

@@ -4,12 +4,12 @@
 #include "kernels/vector/panel.h"
 
 DYN_INLINE void slopes_of_lanes(float *restrict weights, float *restrict slopes, int count,
-                                const int lanes, float *restrict shares) {
+                                const int lanes, float *restrict reciprocals) {
     float means[DYN_PANEL] = {0};
     float masses[DYN_PANEL] = {0};
     for (int64_t i = 0; i < (int64_t)count * lanes; i += lanes) {
         for (int r = 0; r < lanes; r++) {
-            float weight = weights[i + r] *= shares[r];
+            float weight = weights[i + r] *= reciprocals[r];
             float term = weight * slopes[i + r];
             means[r] += weight == 0 ? 0 : term;
             masses[r] += weight;
@@ -21,14 +21,15 @@ DYN_INLINE void slopes_of_lanes(float *restrict weights, float *restrict slopes,
             slopes[i + r] = weights[i + r] == 0 ? 0 : slope;
         }
     }
-    memcpy(shares, masses, sizeof(float) * (size_t)lanes);
+    memcpy(reciprocals, masses, sizeof(float) * (size_t)lanes);
 }
 
-static void softmax_slopes(float *weights, float *slopes, int count, int lanes, float *shares) {
+static void softmax_slopes(float *weights, float *slopes, int count, int lanes,
+                           float *reciprocals) {
     if (lanes == 1)
-        slopes_of_lanes(weights, slopes, count, 1, shares);
+        slopes_of_lanes(weights, slopes, count, 1, reciprocals);
     else
-        slopes_of_lanes(weights, slopes, count, DYN_PANEL, shares);
+        slopes_of_lanes(weights, slopes, count, DYN_PANEL, reciprocals);
 }
 
 /* Rows of sums have no panel's width to keep to, so the widest registers take a squarer patch. */

@@ -2,23 +2,24 @@
  * no fused or reordered arithmetic, so that every instruction set gets the same integers. */
 #pragma once
 
+#include "core/sampler.h"
 #include "kernels/vector/row.h"
 
 enum { PANEL_VECS = DYN_PANEL / LANES, QUADS_AT_ONCE = 16 };
 
 static void centre_rows(float *restrict rows, int count, int size, float scale,
                         float *restrict mean, float *restrict variance) {
-    float share = 1 / (float)count;
+    float reciprocal = 1 / (float)count;
     memset(mean, 0, sizeof(float) * (size_t)size);
     memset(variance, 0, sizeof(float) * (size_t)size);
     for (int r = 0; r < count; r++)
         for (int c = 0; c < size; c++)
-            mean[c] += rows[r * size + c] * scale * share;
+            mean[c] += rows[r * size + c] * scale * reciprocal;
     for (int r = 0; r < count; r++) {
         for (int c = 0; c < size; c++) {
             float remainder = rows[r * size + c] * scale - mean[c];
             rows[r * size + c] = remainder;
-            variance[c] += remainder * remainder * share;
+            variance[c] += remainder * remainder * reciprocal;
         }
     }
 }
@@ -120,7 +121,7 @@ static void measure_left_out(const dyn_split_queries *queries, const dyn_key_sca
             }
         }
     }
-    DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) vec_store(probe->doubt + v * LANES, sum[v]);
+    DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) vec_store(probe->variance + v * LANES, sum[v]);
 }
 
 /* The length of the mean, in steps. */
@@ -152,16 +153,13 @@ static float choose_gain(const dyn_key_scales *scales, const dyn_probe *probe, f
     return by_sum < by_factor ? by_sum : by_factor;
 }
 
-/* Adding this leaves the nearest integer in a float's low bits. */
-#define ROUNDER 0x1.8p23F
-
 /* Writes one quad's words, `stride` apart, and returns what they would add to a key of zeros. */
 DYN_INLINE int32_t write_quad(const float factors[4], const int interleave, uint32_t *words,
                               int stride) {
-    uint32_t a = dyn_bits_of_float(factors[0] + ROUNDER);
-    uint32_t b = dyn_bits_of_float(factors[1] + ROUNDER);
-    uint32_t c = dyn_bits_of_float(factors[2] + ROUNDER);
-    uint32_t d = dyn_bits_of_float(factors[3] + ROUNDER);
+    uint32_t a = dyn_bits_of_float(factors[0] + DYN_ROUNDER);
+    uint32_t b = dyn_bits_of_float(factors[1] + DYN_ROUNDER);
+    uint32_t c = dyn_bits_of_float(factors[2] + DYN_ROUNDER);
+    uint32_t d = dyn_bits_of_float(factors[3] + DYN_ROUNDER);
     uint32_t first = (a & 0xFF) | (b & 0xFF) << 8;
     uint32_t second = (c & 0xFF) | (d & 0xFF) << 8;
     if (interleave == 4) {
@@ -170,7 +168,7 @@ DYN_INLINE int32_t write_quad(const float factors[4], const int interleave, uint
         words[0] = first | first << 16;
         words[stride] = second | second << 16;
     }
-    return (int32_t)(a + b + c + d - 4 * dyn_bits_of_float(ROUNDER)) * DYN_KEY_OFFSET;
+    return (int32_t)(a + b + c + d - 4 * dyn_bits_of_float(DYN_ROUNDER)) * DYN_KEY_OFFSET;
 }
 
 DYN_INLINE void quantise_rows(const float *restrict remainder, const int32_t *channels,
@@ -228,7 +226,8 @@ static bool make_probe(const dyn_split_queries *queries, const dyn_key_scales *s
     measure_left_out(queries, scales, probe);
     float coarseness = scales->norm / probe->gain;
     for (int r = 0; r < DYN_PANEL; r++)
-        probe->doubt[r] += (squares[r] + (mean * mean + 2 * coarseness * coarseness)) * (1 / 12.0F);
+        probe->variance[r] +=
+            (squares[r] + (mean * mean + 2 * coarseness * coarseness)) * (1 / 12.0F);
     if (interleave == 4)
         quantise_queries(queries, scales, 4, probe);
     else
@@ -236,16 +235,17 @@ static bool make_probe(const dyn_split_queries *queries, const dyn_key_scales *s
     return true;
 }
 
-static float handicap(dyn_probe *restrict probe, const float *restrict bars, float usual_doubt) {
+static float handicap(dyn_probe *restrict probe, const float *restrict thresholds) {
     float depths[DYN_PANEL]; /* negated heights, since there is a kernel for the largest */
     float padded[DYN_PANEL];
     for (int r = 0; r < DYN_PANEL; r++)
         padded[r] = INFINITY;
-    memcpy(padded, bars, sizeof(float) * (size_t)probe->rows);
+    memcpy(padded, thresholds, sizeof(float) * (size_t)probe->rows);
     for (int r = 0; r < DYN_PANEL; r++) {
-        float depth = (dyn_allowance(probe->doubt[r], usual_doubt) + probe->offset[r] - padded[r]) *
+        float depth = (dyn_estimate_allowance(probe->variance[r]) + probe->offset[r] - padded[r]) *
                       probe->gain;
-        depths[r] = isnan(depth) ? INFINITY : depth; /* a row whose bar is NaN keeps everything */
+        depths[r] =
+            isnan(depth) ? INFINITY : depth; /* a row whose threshold is NaN keeps everything */
     }
     float deepest = row_max(depths, DYN_PANEL);
     for (int r = 0; r < DYN_PANEL; r++) {

@@ -50,10 +50,10 @@ static void strip_scores_whole(const float *queries, int rows, int size, const f
     }
 }
 
-static inline uint64_t above(const float *scores, float bar) {
+static inline uint64_t above(const float *scores, float threshold) {
     uint64_t bits = 0;
     DYN_UNROLL for (int key = 0; key < DYN_STRIP; key += LANES) {
-        bits |= (uint64_t)vec_bits_above(vec_load(scores + key), vec_set(bar)) << key;
+        bits |= (uint64_t)vec_bits_above(vec_load(scores + key), vec_set(threshold)) << key;
     }
     return bits;
 }

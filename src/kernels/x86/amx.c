@@ -45,7 +45,7 @@ static void leave(void) {
 }
 
 /* Two tiles of `left` at a time where it can, so that each load feeds two products. */
-static void pair_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
+static void bf16_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
                          const uint32_t *right, bool adds, float *product) {
     static const float zeros[LANES];
     memory_barrier();
@@ -77,24 +77,6 @@ static void pair_product(const uint32_t *left, int64_t left_stride, int count, i
         _tile_stored(3, next_out + LANES, PANEL_BYTES);
     }
     memory_barrier();
-}
-
-static bool split_rows(const float *const *rows, int count, int size, uint32_t *restrict words,
-                       int64_t stride) {
-    enum { AHEAD = 8 };
-    uint32_t carries = 0; /* adding one to a full exponent carries into the sign */
-    for (int j = 0; j < count; j++, words += stride) {
-        const float *restrict row = rows[j];
-        for (int c = 0; j + AHEAD < count && c < size; c += LANES)
-            __builtin_prefetch(rows[j + AHEAD] + c);
-        for (int c = 0; c < size; c++) {
-            uint32_t top = dyn_bits_of_float(row[c]) & 0xFFFF0000U;
-            uint32_t rest = dyn_bits_of_float(row[c] - dyn_float_from_bits(top)) + 0x8000;
-            words[c] = top >> 16 | (rest & 0xFFFF0000U);
-            carries |= (top & 0x7F800000U) + 0x00800000U;
-        }
-    }
-    return !(carries >> 31);
 }
 
 /* sums[row][key] for one bundle of keys. */
@@ -151,8 +133,7 @@ static void best_estimates(const dyn_probe *probe, const uint8_t *keys, int bund
 static void fill(dyn_kernels *kernels) {
     kernels->enter = enter;
     kernels->leave = leave;
-    kernels->convert.split_rows = split_rows;
-    kernels->execute.pair_product = pair_product;
+    kernels->execute.bf16_product = bf16_product;
     kernels->predict.best_estimates = best_estimates;
 }
 

@@ -25,12 +25,12 @@ static inline float vec_total(vec x) {
     return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
 }
 
-static inline uint32_t vec_bits_above(vec x, vec bar) {
-    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(x, bar, _CMP_GT_OQ));
+static inline uint32_t vec_bits_above(vec x, vec threshold) {
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(x, threshold, _CMP_GT_OQ));
 }
 
-static inline vec vec_zero_below(vec x, vec test, vec bar) {
-    return _mm256_and_ps(x, _mm256_cmp_ps(test, bar, _CMP_NLT_UQ));
+static inline vec vec_zero_below(vec x, vec test, vec threshold) {
+    return _mm256_and_ps(x, _mm256_cmp_ps(test, threshold, _CMP_NLT_UQ));
 }
 
 #include "kernels/vector/body.h"
@@ -68,13 +68,14 @@ static void transpose(const void *source, int64_t source_stride, int rows, int c
             memcpy(to + c * destination_stride + r, from + r * source_stride + c, sizeof *to);
 }
 
-enum { SHORTS = 16, PAIR_ROWS = 4 };
+enum { INT16_LANES = 16, PAIR_VECS = 2, PAIR_ROWS = 4, BYTE_VECS = 4, BYTE_COLUMNS = 2 };
 typedef __m256i svec;
 
 /* clang-format off */
 static inline svec svec_set_pairs(uint32_t word) { return _mm256_set1_epi32((int32_t)word); }
 static inline svec svec_load(const uint8_t *at) { return _mm256_loadu_si256((const void *)at); }
 static inline svec svec_add(svec a, svec b) { return _mm256_add_epi16(a, b); }
+static inline vec svec_add_pairs(svec x) { return _mm256_cvtepi32_ps(_mm256_madd_epi16(x, _mm256_set1_epi32(0x10001))); }
 static inline svec svec_max(svec a, svec b) { return _mm256_max_epi16(a, b); }
 /* clang-format on */
 
@@ -108,7 +109,7 @@ static void fill(dyn_kernels *kernels) {
     kernels->predict.interleave = 2;
     kernels->convert.transpose = transpose;
     kernels->predict.best_estimates = best_estimates_dot2;
-    kernels->predict.row_estimates = row_estimates_dot2;
+    fill_byte_products(kernels);
 }
 
 const dyn_isa dyn_avx2_isa = {

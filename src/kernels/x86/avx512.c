@@ -1,8 +1,7 @@
-/* VNNI adds only dot products of bytes and of 16-bit integers to AVX-512. */
+/* VNNI adds only the byte dot product to AVX-512. */
 #include "kernels/x86/avx512_ops.h"
 
 #include "kernels/vector/dot4.h"
-#include "kernels/x86/avx512_shorts.h"
 
 #include "kernels/vector/step_dot4.h"
 
@@ -10,9 +9,8 @@ static void fill(dyn_kernels *kernels) {
     kernels->step.code_products = code_products;
     kernels->predict.interleave = 4;
     kernels->predict.best_estimates = best_estimates_dot4;
-    kernels->predict.row_estimates = row_estimates_dot4;
+    fill_byte_products(kernels);
     kernels->predict.strip_scores_bytes = strip_scores_dot4;
-    fill_short_kernels(kernels);
 }
 
 const dyn_isa dyn_avx512_isa = {.name = "avx512",

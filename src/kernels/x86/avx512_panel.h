@@ -8,7 +8,7 @@
 
 enum { SPREAD = 4, MOST_PAIRS = 6, WIDEST_SPREAD_HEAD = 128 };
 
-DYN_INLINE void add_pair_product(const vec lanes[SPREAD], const float *at, vec sum[SPREAD]) {
+DYN_INLINE void add_bf16_product(const vec lanes[SPREAD], const float *at, vec sum[SPREAD]) {
     double pair;
     memcpy(&pair, at, sizeof pair);
     vec elements = _mm512_castpd_ps(_mm512_set1_pd(pair));
@@ -31,7 +31,7 @@ DYN_INLINE void score_keys(const vec *spread, int size, const float *const *keys
         }
         DYN_UNROLL for (int c = 0; c < LINE_FLOATS; c += 2) {
             DYN_UNROLL for (int j = 0; j < MOST_PAIRS; j++) {
-                add_pair_product(spread + (line + c) / 2 * SPREAD, key[j] + line + c, sum[j]);
+                add_bf16_product(spread + (line + c) / 2 * SPREAD, key[j] + line + c, sum[j]);
             }
         }
     }
@@ -80,7 +80,7 @@ DYN_INLINE void mix_values(const float *weights, int64_t first, const int pairs,
                                    _mm512_movehdup_ps(vec_load(again)),
                                    _mm512_moveldup_ps(vec_load(weights + LANES)),
                                    _mm512_movehdup_ps(vec_load(again + LANES))};
-        DYN_UNROLL for (int p = 0; p < pairs; p++) add_pair_product(lanes, value + 2 * p, sum[p]);
+        DYN_UNROLL for (int p = 0; p < pairs; p++) add_bf16_product(lanes, value + 2 * p, sum[p]);
     }
     DYN_UNROLL for (int p = 0; p < pairs; p++) {
         DYN_UNROLL for (int v = 0; v < SPREAD; v += 2) {

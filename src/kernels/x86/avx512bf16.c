@@ -1,7 +1,7 @@
 /* AVX-512 BF16: products of bf16 pairs, summed in f32. */
 #include "kernels/x86/avx512_ops.h"
 
-#include "kernels/vector/pairs.h"
+#include "kernels/vector/bf16.h"
 
 static inline __m512bh as_pairs(ivec words) {
     __m512bh pairs;
@@ -9,7 +9,7 @@ static inline __m512bh as_pairs(ivec words) {
     return pairs;
 }
 
-static void pair_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
+static void bf16_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
                          const uint32_t *right, bool adds, float *product) {
     for (int first = 0; first < count; first += PATCH_COLUMNS) {
         float *out = product + first * DYN_PANEL;
@@ -31,10 +31,10 @@ static void pair_product(const uint32_t *left, int64_t left_stride, int count, i
 }
 
 /* Compilers vectorise pair_rows() poorly for rows as short as a head. */
-static bool pair_whole_rows(bool floats, const char *const *rows, int pairs, int size,
-                            uint32_t *words, int64_t stride) {
-    if (floats || size % LANES != 0)
-        return pair_rows(floats, rows, pairs, size, words, stride);
+static bool pair_whole_rows(const char *const *rows, int pairs, int size, uint32_t *words,
+                            int64_t stride) {
+    if (size % LANES != 0)
+        return pair_rows(rows, pairs, size, words, stride);
     typedef uint32_t word_vec __attribute__((vector_size(64)));
     word_vec carries = {0};
     for (int p = 0; p < pairs; p++, rows += 2, words += stride) {
@@ -53,7 +53,7 @@ static bool pair_whole_rows(bool floats, const char *const *rows, int pairs, int
 }
 
 static void fill(dyn_kernels *kernels) {
-    kernels->execute.pair_product = pair_product;
+    kernels->execute.bf16_product = bf16_product;
     fill_pairing_kernels(kernels);
     kernels->convert.pair_rows = pair_whole_rows;
 }

@@ -4,13 +4,14 @@
 #include "kernels/vector/body.h"
 #include "kernels/x86/avx512_panel.h"
 
-enum { SHORTS = 32, PAIR_ROWS = 8 };
+enum { INT16_LANES = 32, PAIR_VECS = 2, PAIR_ROWS = 8 };
 typedef __m512i svec;
 
 /* clang-format off */
 static inline svec svec_set_pairs(uint32_t word) { return _mm512_set1_epi32((int32_t)word); }
 static inline svec svec_load(const uint8_t *at) { return _mm512_loadu_si512(at); }
 static inline svec svec_add(svec a, svec b) { return _mm512_add_epi16(a, b); }
+static inline vec svec_add_pairs(svec x) { return _mm512_cvtepi32_ps(_mm512_madd_epi16(x, _mm512_set1_epi32(0x10001))); }
 static inline svec svec_max(svec a, svec b) { return _mm512_max_epi16(a, b); }
 /* clang-format on */
 
@@ -34,15 +35,12 @@ static inline void svec_store_floats(float *at, svec x, float factor, float offs
 #include "kernels/vector/dot2.h"
 
 /* With no branch on the bits, which no processor can predict. */
-static int compress_kept(uint64_t bits, int32_t first_key, const float *multipliers, int32_t *keys,
-                         float *kept_multipliers) {
+static int compress_bits(uint64_t bits, int32_t first_key, int32_t *keys) {
     ivec numbers = (ivec){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} + first_key;
     int count = 0;
     DYN_UNROLL for (int j = 0; j < DYN_STRIP; j += LANES, numbers += LANES) {
         uint16_t some = (uint16_t)(bits >> j);
-        vec factors = multipliers ? vec_load(multipliers + j) : vec_set(1);
         vec_store((float *)keys + count, _mm512_mask_compress_ps((vec)numbers, some, (vec)numbers));
-        vec_store(kept_multipliers + count, _mm512_mask_compress_ps(factors, some, factors));
         count += dyn_count_bits(some);
     }
     return count;
@@ -62,10 +60,10 @@ static void fill(dyn_kernels *kernels) {
     fill_shared_kernels(kernels);
     kernels->execute.panel_scores = spread_scores;
     kernels->execute.panel_values = spread_values;
-    kernels->predict.list_kept = compress_kept;
+    kernels->predict.list_bits = compress_bits;
     kernels->predict.interleave = 2;
     kernels->predict.best_estimates = best_estimates_dot2;
-    kernels->predict.row_estimates = row_estimates_dot2;
+    fill_byte_products(kernels);
 }
 
 const dyn_isa dyn_avx512bw_isa = {

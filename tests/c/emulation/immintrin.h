@@ -43,7 +43,7 @@ static inline int32_t saturated_pair(uint32_t a, uint32_t b, uint32_t half_mask)
     return sum > INT16_MAX ? INT16_MAX : sum < INT16_MIN ? INT16_MIN : sum;
 }
 
-static inline float add_pair_products(float sum, uint32_t a, uint32_t b) {
+static inline float add_bf16_products(float sum, uint32_t a, uint32_t b) {
     sum += dyn_from_bf16((uint16_t)(a >> 16)) * dyn_from_bf16((uint16_t)(b >> 16));
     return sum + dyn_from_bf16((uint16_t)a) * dyn_from_bf16((uint16_t)b);
 }
@@ -66,6 +66,7 @@ static inline float add_pair_products(float sum, uint32_t a, uint32_t b) {
 /* clang-format off */
 LOAD(__m128i, _mm_loadu_si128)
 LOAD(__m256i, _mm256_loadu_si256)
+LOAD(__m256, _mm256_loadu_ps)
 LOAD(__m512i, _mm512_loadu_si512)
 LOAD(__m512, _mm512_loadu_ps)
 static inline void _mm256_storeu_ps(float *at, __m256 x) { memcpy(at, &x, sizeof x); }
@@ -77,6 +78,8 @@ static inline __m512 _mm512_castsi512_ps(__m512i x) { return (__m512)x; }
 
 LANEWISE(__m256i, _mm256_set1_epi32, (int32_t x), x)
 LANEWISE(__m256i, _mm256_max_epi32, (__m256i a, __m256i b), a[i] > b[i] ? a[i] : b[i])
+LANEWISE(__m256, _mm256_set1_ps, (float x), x)
+LANEWISE(__m256, _mm256_fmadd_ps, (__m256 a, __m256 b, __m256 c), (float)((double)a[i] * b[i] + c[i]))
 LANEWISE(__m256, _mm256_cvtepi32_ps, (__m256i a), (float)a[i])
 LANEWISE(__m256i, _mm256_dpbusd_avx_epi32, (__m256i s, __m256i a, __m256i b), s[i] + dot_bytes(a[i], 0, b[i]))
 
@@ -97,12 +100,12 @@ LANEWISE(__m512, _mm512_mask_movehdup_ps, (__m512 s, uint16_t mask, __m512 a), m
 LANEWISE(__m512, _mm512_maskz_mov_ps, (uint16_t mask, __m512 a), mask >> i & 1 ? a[i] : 0)
 LANEWISE(__m512, _mm512_cvtepi32_ps, (__m512i a), (float)a[i])
 LANEWISE(__m512, _mm512_cvtph_ps, (__m256i a), dyn_from_f16((uint16_t)((uint32_t)a[i / 2] >> i % 2 * 16)))
-LANEWISE(__m512, _mm512_dpbf16_ps, (__m512 s, __m512bh a, __m512bh b), add_pair_products(s[i], a[i], b[i]))
+LANEWISE(__m512, _mm512_dpbf16_ps, (__m512 s, __m512bh a, __m512bh b), add_bf16_products(s[i], a[i], b[i]))
 LANEWISE(__m512i, _mm512_set1_epi32, (int32_t x), x)
 LANEWISE(__m512i, _mm512_max_epi32, (__m512i a, __m512i b), a[i] > b[i] ? a[i] : b[i])
 LANEWISE(__m512i, _mm512_slli_epi32, (__m512i a, int count), (int32_t)((uint32_t)a[i] << count))
 LANEWISE(__m512i, _mm512_dpbusd_epi32, (__m512i s, __m512i a, __m512i b), s[i] + dot_bytes(a[i], 0, b[i]))
-LANEWISE(__m512i, _mm512_dpwssd_epi32, (__m512i s, __m512i a, __m512i b), (int32_t)((int64_t)s[i] + (int64_t)short_at(a[i], 0) * short_at(b[i], 0) + (int64_t)short_at(a[i], 1) * short_at(b[i], 1)))
+LANEWISE(__m512i, _mm512_madd_epi16, (__m512i a, __m512i b), (int32_t)((int64_t)short_at(a[i], 0) * short_at(b[i], 0) + (int64_t)short_at(a[i], 1) * short_at(b[i], 1)))
 LANEWISE(__m512i, _mm512_cvtepu16_epi32, (__m256i a), (uint16_t)short_at(a[i / 2], i % 2))
 LANEWISE(__m512i, _mm512_add_epi16, (__m512i a, __m512i b), two_shorts(short_at(a[i], 0) + short_at(b[i], 0), short_at(a[i], 1) + short_at(b[i], 1)))
 LANEWISE(__m512i, _mm512_max_epi16, (__m512i a, __m512i b), two_shorts(larger_short(a[i], b[i], 0), larger_short(a[i], b[i], 1)))
@@ -141,7 +144,7 @@ static inline void multiply_tiles(int sum, int a, int b, int in_bf16) {
             uint32_t left = tile_state.words[a][m][k];
             const uint32_t *right = tile_state.words[b][k];
             for (int n = 0; n < tile_state.bytes[sum] / 4; n++)
-                sums[n] = in_bf16 ? dyn_bits_of_float(add_pair_products(
+                sums[n] = in_bf16 ? dyn_bits_of_float(add_bf16_products(
                                         dyn_float_from_bits(sums[n]), left, right[n]))
                                   : sums[n] + (uint32_t)dot_bytes(left, 1, right[n]);
         }

@@ -1,5 +1,7 @@
 #include "centered.h"
 
+#include "core/sampler.h"
+
 #include <stdlib.h>
 
 enum { MEAN = DYN_PANEL }; /* stands for the mean, where a row is asked for */
@@ -101,19 +103,19 @@ static void choose_quads(const dyn_split_queries *queries, const dyn_key_scales 
 }
 
 /* The variance of the channels left out, and of rounding the keys and the factors. */
-static double doubt_of(const dyn_split_queries *queries, const dyn_key_scales *scales,
-                       const dyn_probe *probe, int row) {
-    double doubt = pow(scales->norm / probe->gain, 2) / 6;
+static double variance_of(const dyn_split_queries *queries, const dyn_key_scales *scales,
+                          const dyn_probe *probe, int row) {
+    double variance = pow(scales->norm / probe->gain, 2) / 6;
     for (int place = 0; place < 4 * probe->quads; place++) {
         bool chosen = false;
         for (int i = 0; i < probe->chosen_count; i++)
             chosen |= probe->chosen[i] == place / 4;
         double step = scales->step[place], rounding = step * step / 12;
-        doubt += pow(element_of(queries, MEAN, scales->order[place]), 2) * rounding;
-        doubt += pow(element_of(queries, row, scales->order[place]), 2) *
-                 (chosen ? rounding : scales->variance[place]);
+        variance += pow(element_of(queries, MEAN, scales->order[place]), 2) * rounding;
+        variance += pow(element_of(queries, row, scales->order[place]), 2) *
+                    (chosen ? rounding : scales->variance[place]);
     }
-    return doubt;
+    return variance;
 }
 
 /* Its gain leaves no room for rounding, so it is the most that a kernel may choose. */
@@ -143,7 +145,7 @@ bool plain_make_probe(const dyn_split_queries *queries, const dyn_key_scales *sc
         if (row == MEAN)
             continue;
         probe->offset[row] = (float)(centres[row] + centres[MEAN]);
-        probe->doubt[row] = (float)doubt_of(queries, scales, probe, row);
+        probe->variance[row] = (float)variance_of(queries, scales, probe, row);
     }
     return true;
 }
@@ -218,19 +220,19 @@ void check_make_probe(const dyn_kernels *k) {
     assert_floats(own.offset, plain.offset, own.rows, sum_error(2 * size), 0);
     assert_true(own.gain > 0.49 * plain.gain && own.gain < 1.001 * plain.gain);
     for (int row = 0; row < own.rows; row++)
-        assert_near(own.doubt[row], doubt_of(&queries, &scales, &own, row), 1e-4 * own.doubt[row]);
+        assert_near(own.variance[row], variance_of(&queries, &scales, &own, row),
+                    1e-4 * own.variance[row]);
     double mean = check_factors(&queries, &scales, &own, MEAN);
     for (int row = 0; row < DYN_PANEL; row++)
         assert_true(scales.norm * (mean + check_factors(&queries, &scales, &own, row)) <=
                     DYN_ESTIMATE_LIMIT);
 }
 
-float plain_handicap(dyn_probe *probe, const float *bars, float usual_doubt) {
+float plain_handicap(dyn_probe *probe, const float *thresholds) {
     double heights[DYN_PANEL], lowest = INFINITY;
     for (int r = 0; r < probe->rows; r++) {
-        double doubt = probe->doubt[r];
-        double allowance = fmax(fmin(1.5 * (doubt - usual_doubt), 4.5 * sqrt(doubt)), 0);
-        heights[r] = (bars[r] - allowance - probe->offset[r]) * probe->gain;
+        double allowance = dyn_estimate_allowance(probe->variance[r]);
+        heights[r] = (thresholds[r] - allowance - probe->offset[r]) * probe->gain;
         lowest = isnan(heights[r]) ? -INFINITY : fmin(lowest, heights[r]);
     }
     for (int r = 0; r < DYN_PANEL; r++)
@@ -243,15 +245,15 @@ void check_handicap(const dyn_kernels *k) {
     dyn_probe own = {.rows = draw_size(DYN_PANEL, 1, DYN_PANEL), .gain = (float)PICK(30, 900)};
     for (int r = 0; r < DYN_PANEL; r++) {
         own.offset[r] = (float)(3 * random_normal());
-        own.doubt[r] = (float)exp(2 * random_normal());
+        own.variance[r] = (float)exp(2 * random_normal());
     }
-    float *bars = draw_floats(own.rows, 3), lowest = 0;
+    float *thresholds = draw_floats(own.rows, 3), lowest = 0;
     if (!timing && one_in(4))
-        bars[random_below(own.rows)] = one_in(2) ? NAN : -INFINITY;
+        thresholds[random_below(own.rows)] = one_in(2) ? NAN : -INFINITY;
     freeze_fixtures();
     dyn_probe plain = own;
-    CALL(lowest = (memset(own.start, 0, sizeof own.start), k->predict.handicap(&own, bars, 0.5F)));
-    float expected = plain_handicap(&plain, bars, 0.5F);
+    CALL(lowest = (memset(own.start, 0, sizeof own.start), k->predict.handicap(&own, thresholds)));
+    float expected = plain_handicap(&plain, thresholds);
     assert_floats(&lowest, &expected, 1, 0.01, 1e-5);
     for (int r = 0; r < DYN_PANEL; r++)
         assert_near(own.start[r], plain.start[r], 1);
@@ -307,31 +309,6 @@ static dyn_probe draw_chosen(int quads, int rows) {
         if ((timing ? quad % 4 : random_below(4)) < of_four)
             probe.chosen[probe.chosen_count++] = quad;
     return probe;
-}
-
-void plain_row_estimates(const dyn_probe *probe, const uint8_t *keys, float *scores) {
-    for (int row = 0; row < probe->rows; row++)
-        for (int key = 0; key < DYN_SEGMENT; key++)
-            *scores++ =
-                (float)integer_sum(probe, row, keys, key) / probe->gain + probe->offset[row];
-}
-
-void check_row_estimates(const dyn_kernels *k) {
-    layout = k->predict.interleave;
-    int quads = draw_size(16, 1, 9), most_level = draw_size(31, 1, 63);
-    const uint8_t *keys = draw_levels(DYN_SEGMENT * quads * 4, most_level);
-    dyn_probe probe = draw_chosen(quads, draw_size(4, 1, DYN_FEW_ROWS));
-    probe.gain = 512;
-    for (int row = 0; row < probe.rows; row++) {
-        draw_factors(&probe, row, most_level);
-        probe.offset[row] = (float)random_normal();
-    }
-    freeze_fixtures();
-    float *own = draw_floats(DYN_FEW_ROWS * DYN_SEGMENT, 1);
-    float *plain = copy_floats(own, DYN_FEW_ROWS * DYN_SEGMENT);
-    CALL(k->predict.row_estimates(&probe, keys, own));
-    plain_row_estimates(&probe, keys, plain);
-    assert_floats(own, plain, probe.rows * DYN_SEGMENT, 0, 0);
 }
 
 void check_best_estimates(const dyn_kernels *k) {

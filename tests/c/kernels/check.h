@@ -24,10 +24,11 @@ typedef struct slot {
     { #member, offsetof(dyn_kernels, member), check, true }
 
 /* Each list ends with a slot that has no name. */
-extern const slot convert_slots[], predict_slots[], execute_slots[], step_slots[];
+extern const slot convert_slots[], predict_slots[], execute_slots[], byte_slots[], step_slots[];
 extern const dyn_convert_kernels plain_convert;
 extern const dyn_predict_kernels plain_predict;
 extern const dyn_execute_kernels plain_execute;
+extern const dyn_byte_kernels plain_bytes;
 
 /* When timing, a check draws the usual case, and ends after repeating its call. */
 extern bool timing;

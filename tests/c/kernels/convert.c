@@ -178,12 +178,11 @@ static void check_pair_up(const dyn_kernels *k) {
     assert_elements(DYNATTN_BF16, own, plain, 2 * pairs * DYN_PANEL);
 }
 
-static bool plain_pair_rows(bool floats, const char *const *rows, int pairs, int size,
-                            uint32_t *words, int64_t stride) {
+static bool plain_pair_rows(const char *const *rows, int pairs, int size, uint32_t *words,
+                            int64_t stride) {
     bool finite = true;
     for (int i = 0; i < 2 * pairs * size; i++) {
-        uint16_t half = floats ? to_half(DYNATTN_BF16, ((const float *)rows[i / size])[i % size])
-                               : ((const uint16_t *)rows[i / size])[i % size];
+        uint16_t half = ((const uint16_t *)rows[i / size])[i % size];
         memcpy((char *)(words + i / size / 2 * stride + i % size) + i / size % 2 * 2, &half, 2);
         finite &= isfinite(from_half(DYNATTN_BF16, half)) != 0;
     }
@@ -205,9 +204,9 @@ static const float **draw_float_rows(int count, int size) {
 static void check_pair_rows(const dyn_kernels *k) {
     int pairs = draw_size(48, 1, 6), size = draw_size(64, 1, 70),
         stride = size + draw_size(0, 0, 3);
-    bool floats = one_in(2), finite = false;
+    bool finite = false;
     const char **rows = (const char **)draw_float_rows(2 * pairs, size);
-    for (int j = 0; !floats && j < 2 * pairs; j++) {
+    for (int j = 0; j < 2 * pairs; j++) {
         uint16_t *halves = guarded(2 * (size_t)size);
         for (int c = 0; c < size; c++)
             halves[c] = to_half(DYNATTN_BF16, ((const float *)rows[j])[c]);
@@ -216,38 +215,9 @@ static void check_pair_rows(const dyn_kernels *k) {
     freeze_fixtures();
     size_t bytes = sizeof(uint32_t) * (size_t)((pairs - 1) * stride + size);
     uint32_t *own = guarded(bytes), *plain = guarded(bytes);
-    CALL(finite = k->convert.pair_rows(floats, rows, pairs, size, own, stride));
-    assert_int_equal(finite, plain_pair_rows(floats, rows, pairs, size, plain, stride));
+    CALL(finite = k->convert.pair_rows(rows, pairs, size, own, stride));
+    assert_int_equal(finite, plain_pair_rows(rows, pairs, size, plain, stride));
     assert_true(!finite || memcmp(own, plain, bytes) == 0);
-}
-
-static bool plain_split_rows(const float *const *rows, int count, int size, uint32_t *words,
-                             int64_t stride) {
-    for (int i = 0; i < count * size; i++) {
-        float x = rows[i / size][i % size];
-        if (!isfinite(x))
-            return false;
-        uint16_t top = to_half(DYNATTN_BF16, x);
-        words[i / size * stride + i % size] =
-            top | (uint32_t)to_half(DYNATTN_BF16, x - from_half(DYNATTN_BF16, top)) << 16;
-    }
-    return true;
-}
-
-static void check_split_rows(const dyn_kernels *k) {
-    int count = draw_size(DYN_BLOCK, 1, 12), size = draw_size(64, 1, 70);
-    const float **rows = draw_float_rows(count, size);
-    freeze_fixtures();
-    uint32_t *words = guarded(sizeof *words * (size_t)(count * size));
-    bool finite = false;
-    CALL(finite = k->convert.split_rows(rows, count, size, words, size));
-    for (int i = 0; finite && i < count * size; i++) {
-        double x = rows[i / size][i % size];
-        assert_near(from_half(DYNATTN_BF16, (uint16_t)words[i]) +
-                        from_half(DYNATTN_BF16, (uint16_t)(words[i] >> 16)),
-                    x, 0x1p-16 * fabs(x));
-    }
-    assert_int_equal(finite, plain_split_rows(rows, count, size, words, size));
 }
 
 const dyn_convert_kernels plain_convert = {
@@ -258,7 +228,6 @@ const dyn_convert_kernels plain_convert = {
     .transpose = plain_transpose,
     .pair_up = plain_pair_up,
     .pair_rows = plain_pair_rows,
-    .split_rows = plain_split_rows,
 };
 
 const slot convert_slots[] = {
@@ -269,6 +238,5 @@ const slot convert_slots[] = {
     SLOT(convert.transpose, check_transpose),
     OPTIONAL_SLOT(convert.pair_up, check_pair_up),
     OPTIONAL_SLOT(convert.pair_rows, check_pair_rows),
-    OPTIONAL_SLOT(convert.split_rows, check_split_rows),
     {0},
 };

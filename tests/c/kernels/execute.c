@@ -1,12 +1,11 @@
 /* kernels/execute.h. */
 #include "sample.h"
-#include "shorts.h"
 
 /* The kernels' exponential is zero below -60, and its argument is rounded. */
 #define EXP_ABSOLUTE 1e-26
 #define EXP_RELATIVE 1e-5
 
-int draw_count(void) {
+static int draw_count(void) {
     return draw_size(DYN_BLOCK, 1, DYN_BLOCK);
 }
 
@@ -21,8 +20,8 @@ static const float *const *draw_rows(int count, int size) {
 }
 
 /* Compares the first `rows` lanes of two arrays of [count][DYN_PANEL]. */
-void assert_lanes(const float *x, const float *expected, int count, int rows, double absolute,
-                  double relative) {
+static void assert_lanes(const float *x, const float *expected, int count, int rows,
+                         double absolute, double relative) {
     for (int j = 0; j < count; j++)
         assert_floats(x + j * DYN_PANEL, expected + j * DYN_PANEL, rows, absolute, relative);
 }
@@ -55,8 +54,8 @@ static void check_softcap(const dyn_kernels *k) {
     assert_floats(own, plain, count, 0, 2e-6);
 }
 
-void plain_panel_scores(const float *queries, int rows, int size, const float *const *keys,
-                        const float *const *values, int count, float *scores) {
+static void plain_panel_scores(const float *queries, int rows, int size, const float *const *keys,
+                               const float *const *values, int count, float *scores) {
     (void)values;
     for (int j = 0; j < count; j++)
         for (int r = 0; r < rows; r++) {
@@ -130,8 +129,8 @@ static void check_panel_softmax(const dyn_kernels *k) {
         assert_lanes(own[i], plain[i], lines[i], rows, EXP_ABSOLUTE, i == 1 ? 0 : EXP_RELATIVE);
 }
 
-void plain_panel_values(const float *weights, int rows, int size, const float *const *values,
-                        int count, const float *shrink, float *outputs) {
+static void plain_panel_values(const float *weights, int rows, int size, const float *const *values,
+                               int count, const float *shrink, float *outputs) {
     for (int c = 0; c < size; c++)
         for (int r = 0; r < rows; r++) {
             double sum = (double)outputs[c * DYN_PANEL + r] * shrink[r];
@@ -223,7 +222,7 @@ static uint32_t *draw_pairs(int64_t count) {
     return words;
 }
 
-static void plain_pair_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
+static void plain_bf16_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
                                const uint32_t *right, bool adds, float *product) {
     for (int i = 0; i < count * DYN_PANEL; i++) {
         double sum = adds ? product[i] : 0;
@@ -238,7 +237,7 @@ static void plain_pair_product(const uint32_t *left, int64_t left_stride, int co
     }
 }
 
-static void check_pair_product(const dyn_kernels *k) {
+static void check_bf16_product(const dyn_kernels *k) {
     int count = 16 * draw_size(6, 1, 6), pairs = 16 * draw_size(2, 1, 5);
     int stride = pairs + draw_size(0, 0, 5);
     const uint32_t *left = draw_pairs((count - 1) * stride + pairs);
@@ -246,8 +245,8 @@ static void check_pair_product(const dyn_kernels *k) {
     freeze_fixtures();
     float *own = draw_floats(count * DYN_PANEL, 1), *plain = copy_floats(own, count * DYN_PANEL);
     bool adds = one_in(2);
-    CALL(k->execute.pair_product(left, stride, count, pairs, right, adds, own));
-    plain_pair_product(left, stride, count, pairs, right, adds, plain);
+    CALL(k->execute.bf16_product(left, stride, count, pairs, right, adds, own));
+    plain_bf16_product(left, stride, count, pairs, right, adds, plain);
     assert_lanes(own, plain, count, DYN_PANEL, sum_error(2 * pairs), 0);
 }
 
@@ -351,19 +350,16 @@ const dyn_execute_kernels plain_execute = {
     .panel_scores = plain_panel_scores,
     .panel_hide = plain_panel_hide,
     .panel_softmax = plain_panel_softmax,
-    .panel_multiply = plain_panel_multiply,
+    .weigh_sample = plain_weigh_sample,
+    .measure_outputs = plain_measure_outputs,
     .panel_values = plain_panel_values,
-    .short_queries = plain_short_queries,
-    .short_scores = plain_short_scores,
-    .short_values = plain_short_values,
     .panel_scatter = plain_panel_scatter,
     .softmax_slopes = plain_softmax_slopes,
-    .pair_product = plain_pair_product,
+    .bf16_product = plain_bf16_product,
     .row_scores = plain_row_scores,
     .row_max = plain_row_max,
     .row_exp = plain_row_exp,
     .row_sum = plain_row_sum,
-    .row_multiply = plain_row_multiply,
     .row_values = plain_row_values,
 };
 
@@ -373,19 +369,16 @@ const slot execute_slots[] = {
     SLOT(execute.panel_scores, check_panel_scores),
     SLOT(execute.panel_hide, check_panel_hide),
     SLOT(execute.panel_softmax, check_panel_softmax),
-    SLOT(execute.panel_multiply, check_panel_multiply),
+    SLOT(execute.weigh_sample, check_weigh_sample),
+    SLOT(execute.measure_outputs, check_measure_outputs),
     SLOT(execute.panel_values, check_panel_values),
-    OPTIONAL_SLOT(execute.short_queries, check_short_queries),
-    OPTIONAL_SLOT(execute.short_scores, check_short_scores),
-    OPTIONAL_SLOT(execute.short_values, check_short_values),
     SLOT(execute.panel_scatter, check_panel_scatter),
     SLOT(execute.softmax_slopes, check_softmax_slopes),
-    OPTIONAL_SLOT(execute.pair_product, check_pair_product),
+    OPTIONAL_SLOT(execute.bf16_product, check_bf16_product),
     SLOT(execute.row_scores, check_row_scores),
     SLOT(execute.row_max, check_row_max),
     SLOT(execute.row_exp, check_row_exp),
     SLOT(execute.row_sum, check_row_sum),
-    SLOT(execute.row_multiply, check_row_multiply),
     SLOT(execute.row_values, check_row_values),
     {0},
 };

@@ -11,7 +11,8 @@
 
 enum { CASES = 60, BATCHES = 30, MOST_SETS = 16 };
 
-static const slot *const tables[] = {convert_slots, predict_slots, execute_slots, step_slots, NULL};
+static const slot *const tables[] = {convert_slots, predict_slots, execute_slots,
+                                     byte_slots,    step_slots,    NULL};
 
 #define FOR_EACH_SLOT(s)                                                                           \
     for (const slot *const *table = tables; *table; table++)                                       \
@@ -95,6 +96,7 @@ static void print_times(const dyn_kernels *sets, int count, const char *part) {
     const dyn_kernels plain = {.convert = plain_convert,
                                .predict = plain_predict,
                                .execute = plain_execute,
+                               .bytes = plain_bytes,
                                .step = sets[count - 1].step};
     printf("%-28s %9s", "nanoseconds (speed-up)", "plain C");
     for (int i = count - 1; i >= 0; i--)

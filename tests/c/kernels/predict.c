@@ -1,7 +1,7 @@
 /* kernels/predict.h. */
 #include "centered.h"
-#include "depths.h"
 #include "sample.h"
+#include "segment.h"
 
 /* Room for `rows` strips of scores that lie `stride` apart. */
 typedef struct results {
@@ -109,10 +109,10 @@ static float *draw_tied_scores(void) {
     return scores;
 }
 
-static uint64_t plain_above(const float *scores, float bar) {
+static uint64_t plain_above(const float *scores, float threshold) {
     uint64_t bits = 0;
     for (int key = DYN_STRIP - 1; key >= 0; key--)
-        bits = 2 * bits + (scores[key] > bar);
+        bits = 2 * bits + (scores[key] > threshold);
     return bits;
 }
 
@@ -120,10 +120,10 @@ static void check_above(const dyn_kernels *k) {
     float *scores = draw_tied_scores();
     scores[random_below(DYN_STRIP)] = NAN;
     freeze_fixtures();
-    float bar = one_in(8) ? -INFINITY : scores[random_below(DYN_STRIP)];
+    float threshold = one_in(8) ? -INFINITY : scores[random_below(DYN_STRIP)];
     uint64_t own = 0;
-    CALL(own = k->predict.above(scores, bar));
-    assert_true(own == plain_above(scores, bar));
+    CALL(own = k->predict.above(scores, threshold));
+    assert_true(own == plain_above(scores, threshold));
 }
 
 static uint64_t plain_top(const float *scores, uint64_t candidates, int keep) {
@@ -158,16 +158,15 @@ const dyn_predict_kernels plain_predict = {
     .top = plain_top,
     .raise_margins = plain_raise_margins,
     .draw = plain_draw,
-    .list_kept = plain_list_kept,
-    .sound = plain_sound,
-    .depth_spread = plain_depth_spread,
-    .lucks = plain_lucks,
-    .depth_draw = plain_depth_draw,
+    .list_bits = plain_list_bits,
+    .find_exponents = plain_find_exponents,
+    .measure_channel = plain_measure_channel,
+    .find_distances = plain_find_distances,
+    .write_levels = plain_write_levels,
     .centre_rows = plain_centre_rows,
     .make_probe = plain_make_probe,
     .handicap = plain_handicap,
     .best_estimates = plain_best_estimates,
-    .row_estimates = plain_row_estimates,
 };
 
 const slot predict_slots[] = {
@@ -178,15 +177,14 @@ const slot predict_slots[] = {
     SLOT(predict.top, check_top),
     SLOT(predict.raise_margins, check_raise_margins),
     SLOT(predict.draw, check_draw),
-    SLOT(predict.list_kept, check_list_kept),
-    SLOT(predict.sound, check_sound),
-    SLOT(predict.depth_spread, check_depth_spread),
-    SLOT(predict.lucks, check_lucks),
-    SLOT(predict.depth_draw, check_depth_draw),
+    SLOT(predict.list_bits, check_list_bits),
+    SLOT(predict.find_exponents, check_find_exponents),
+    SLOT(predict.measure_channel, check_measure_channel),
+    SLOT(predict.find_distances, check_find_distances),
+    SLOT(predict.write_levels, check_write_levels),
     SLOT(predict.centre_rows, check_centre_rows),
     SLOT(predict.make_probe, check_make_probe),
     SLOT(predict.handicap, check_handicap),
     SLOT(predict.best_estimates, check_best_estimates),
-    SLOT(predict.row_estimates, check_row_estimates),
     {0},
 };

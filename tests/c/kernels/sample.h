@@ -3,15 +3,18 @@
 
 #include "check.h"
 
-void plain_raise_margins(const float *scores, int count, float bar, float factor, float *margins);
-uint64_t plain_draw(const float *margins, uint32_t seed, float *multipliers, float *spread);
-int plain_list_kept(uint64_t bits, int32_t first_key, const float *multipliers, int32_t *keys,
-                    float *kept);
-void plain_panel_multiply(float *weights, int count, const float *multipliers, float *moments);
-void plain_row_multiply(float *weights, int count, const float *multipliers, float *moments);
+void plain_raise_margins(const float *scores, int count, float threshold, float factor,
+                         float *margins);
+void plain_draw(const float *margins, const float *log_distances, const uint64_t *candidates,
+                uint32_t seed, dyn_drawn *drawn);
+int plain_list_bits(uint64_t bits, int32_t first_key, int32_t *keys);
+void plain_weigh_sample(float *scores, int count, const dyn_key_factors *factors, bool in_bytes,
+                        const dyn_row_sums *rows, dyn_block_sums *block);
+void plain_measure_outputs(const float *outputs, int size, const float *sums, const float *centre,
+                           float *squares, float *offset_squares);
 
 void check_raise_margins(const dyn_kernels *k);
 void check_draw(const dyn_kernels *k);
-void check_list_kept(const dyn_kernels *k);
-void check_panel_multiply(const dyn_kernels *k);
-void check_row_multiply(const dyn_kernels *k);
+void check_list_bits(const dyn_kernels *k);
+void check_weigh_sample(const dyn_kernels *k);
+void check_measure_outputs(const dyn_kernels *k);

@@ -134,7 +134,8 @@ TEST(stages) {
     assert_true(pattern->size == sizeof *pattern && blocks->size == sizeof *blocks);
 }
 
-/* The old pattern has no field for the multipliers of the default's sample. */
+/* The old pattern has no field for the multipliers of the default's sample. The fused call
+ * also rounds its light keys. */
 TEST(the_default_executes_the_pattern_that_it_selects) {
     const dynattn_problem *p = old_problem();
     dynattn_pattern *pattern = WRITABLE((dynattn_pattern){.size = sizeof *pattern});
@@ -143,7 +144,7 @@ TEST(the_default_executes_the_pattern_that_it_selects) {
     assert_ok(dynattn_select(p, NULL, NULL, pattern, NULL));
     assert_ok(dynattn_execute(p, NULL, pattern, &staged, NULL));
     for (int i = 0; i < ROWS * SIZE; i++)
-        assert_near(at(&staged, i / SIZE, i % SIZE), at(&fused, i / SIZE, i % SIZE), 1e-5);
+        assert_near(at(&staged, i / SIZE, i % SIZE), at(&fused, i / SIZE, i % SIZE), 5e-3);
     dynattn_pattern_release(pattern);
 }
 

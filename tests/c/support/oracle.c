@@ -150,8 +150,7 @@ double allowed_error(const dynattn_problem *p, const char *isa, int output_dtype
 
 double allowed_fused_error(const dynattn_problem *p, const dynattn_options *o, int output_dtype) {
     bool samples = (!o->method || strcmp(o->method, "tile") == 0) && isnan(o->threshold);
-    bool rounds = samples && p->q.shape[2] > 8 && p->k.dtype != DYNATTN_F32;
-    bool has_shorts = strcmp(o->isa, "avx512") == 0 || strcmp(o->isa, "avx512bf16") == 0;
-    double rounding = strcmp(o->isa, "amx") == 0 ? 3.5 * 0x1p-8 : has_shorts ? 2e-3 : 0;
-    return allowed_error(p, o->isa, output_dtype) + (rounds ? rounding : 0);
+    /* Light keys run in bytes from a tolerance of 0.01, and head_factors are drawn up to 3. */
+    double tolerance = (isnan(o->tolerance) ? 0.15 : o->tolerance) * (o->head_factors ? 3 : 1);
+    return allowed_error(p, o->isa, output_dtype) + (samples && tolerance >= 0.01 ? tolerance : 0);
 }

@@ -20,7 +20,7 @@ verdict judge(const dynattn_problem *p, const dynattn_pattern *pattern,
 /* The most that rounding may add to a verdict's error, for values as the fixtures draw them. */
 double allowed_error(const dynattn_problem *p, const char *isa, int output_dtype);
 
-/* The same for dynattn_attention(), whose sampled blocks of narrow keys may be rounded. */
+/* The same for dynattn_attention(), whose light keys may be rounded to bytes. */
 double allowed_fused_error(const dynattn_problem *p, const dynattn_options *o, int output_dtype);
 
 #endif

@@ -43,7 +43,7 @@ Tolerance = Annotated[
     float | None,
     typer.Option(
         help="The relative error that tile may add to attention. Higher is faster.",
-        show_default="0.05; 0.02 in an encoder",
+        show_default="0.15; 0.02 in an encoder",
     ),
 ]
 Threshold = Annotated[

@@ -85,7 +85,7 @@ def command(
 
     When time or trials run out, the sparsest trial within the limit is written, if there is one.
 
-    For tile, each head's factor multiplies a tolerance of 0.05, or the --threshold if you give one.
+    For tile, each head's factor multiplies a tolerance of 0.15, or the --threshold if you give one.
     For xm, unless you --set the paper's settings, X may be any power of two up to M, with
     thresholds a factor of 3 apart, and the 6-bit predictor prunes no query element.
 

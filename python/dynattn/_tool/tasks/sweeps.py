@@ -6,7 +6,7 @@ from typing import Any
 Sweep = Callable[[int], list[dict[str, Any]]]  # given the length
 
 SWEEPS: dict[str, Sweep] = {
-    "tile": lambda length: [{"tolerance": value} for value in (0.05, 0.2, 0.8)],
+    "tile": lambda length: [{"tolerance": value} for value in (0.05, 0.15, 0.5)],
     "xm": lambda length: [{"n": n} for n in (32, 16, 8)],
     "nm": lambda length: [{"n": n} for n in (16, 8, 4)],
     "topk": lambda length: [{"top_k": max(length // part, 1)} for part in (8, 16, 32)],

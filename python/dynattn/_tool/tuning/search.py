@@ -19,7 +19,7 @@ _LONGEST_STEP = 8.0  # the most that one trial's allowance of error differs from
 _MEASURING_STEPS = 3  # for the progress bar, in trials
 # The gentlest factor must let a flat head, whose groups all weigh 1, keep every key.
 _TOP_WEIGHT, _LEVEL_RATIO = 8, 3
-_USUAL_TOLERANCE = 0.05
+_USUAL_TOLERANCE = 0.15
 
 
 @dataclass(frozen=True)
