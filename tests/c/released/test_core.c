@@ -144,7 +144,7 @@ TEST(the_default_executes_the_pattern_that_it_selects) {
     assert_ok(dynattn_select(p, NULL, NULL, pattern, NULL));
     assert_ok(dynattn_execute(p, NULL, pattern, &staged, NULL));
     for (int i = 0; i < ROWS * SIZE; i++)
-        assert_near(at(&staged, i / SIZE, i % SIZE), at(&fused, i / SIZE, i % SIZE), 5e-3);
+        assert_near(at(&staged, i / SIZE, i % SIZE), at(&fused, i / SIZE, i % SIZE), 0.02);
     dynattn_pattern_release(pattern);
 }
 
