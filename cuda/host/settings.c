@@ -76,6 +76,7 @@ dynattn_status gpu_read_settings(const dynattn_problem *problem, const dynattn_o
     rest.isa = NULL;
     dyn_call call = {.job = {.problem = *problem}};
     DYN_TRY(dyn_read_options(&rest, NULL, &call));
+    dyn_settle(&call.job, &call.settings); /* with no mask, the job needs no outline */
     const dyn_settings *given = &call.settings;
 
     int64_t heads = problem->q.shape[1];

@@ -1,8 +1,8 @@
 // Finds a centre for each key head's values, and each value's squared distance from it.
 //
 // A distance is infinite if the key or its value is not finite, so that no tile drops that key.
+#include "core/sampler.h"
 #include "kernels/head.cuh"
-#include "select/sampler.h"
 
 #include <cfloat>
 

@@ -6,9 +6,9 @@
 // by which a key falls short of their thresholds can be compared as integers.
 //
 // Both sides are packed from 16-bit left operands, which reorders their channels alike.
+#include "core/sampler.h"
 #include "kernels/range.cuh"
 #include "kernels/softmax.cuh"
-#include "select/sampler.h"
 
 namespace dynattn {
 namespace {

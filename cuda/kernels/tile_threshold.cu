@@ -1,9 +1,9 @@
 // Runs after each round. It gives each row its threshold for the next round or, after a tile's
-// last one, checks the tile against the promise. The formulas are those of select/sampler.h.
+// last one, checks the tile against the promise. The formulas are those of core/sampler.h.
 //
 // Weights here are divided by the row's denominator so far, so the numerator is the row's output.
+#include "core/sampler.h"
 #include "kernels/rounds.cuh"
-#include "select/sampler.h"
 
 namespace dynattn {
 namespace {

@@ -2,6 +2,9 @@
 
 import itertools
 import math
+import re
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import shapes
@@ -182,6 +185,16 @@ class Drawing(CudaTest):
         )
         assert torch.equal(output[:, 0], dynattn.attention(q, k, v, tolerance=0.1, **SPARSE)[:, 0])
         assert pattern.to_mask().all((0, 2, 3)).tolist() == [False, True]
+
+    def test_the_default_tolerances_are_the_cpus(self):
+        header = (Path(__file__).parents[2] / "src/core/sampler.h").read_text()
+        q, k, v = shaped(shapes.heavy_tailed, 700)
+        for name, problem in (("DEFAULT", CHUNK), ("ENCODER", {})):
+            tolerance = float(re.search(rf"DYN_{name}_TOLERANCE ([\d.]+)F", header)[1])
+            run = partial(dynattn.attention, q, k, v, never_dense=True, **problem)
+            assert torch.equal(run(), run(tolerance=tolerance))
+            assert torch.equal(run(head_factors=(2,)), run(tolerance=2 * tolerance))
+            assert not torch.equal(run(), run(head_factors=(2,)))
 
     def test_a_threshold_takes_no_sample(self):
         pattern = attention_and_pattern(*operands(20, 700), threshold=0.1, **SPARSE)[1]
