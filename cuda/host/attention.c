@@ -35,7 +35,7 @@ static const char *reason_for_dense(const job *work) {
         return NULL;
     if (work->settings.samples && work->settings.tolerance == 0)
         return "tolerance 0 keeps every key";
-    if (work->settings.threshold == 0)
+    if (!work->settings.samples && work->settings.threshold == 0)
         return "threshold 0 keeps every key";
     if (work->problem.rows < FEWEST_SPARSE_ROWS)
         return "too few queries for an estimate to pay";
