@@ -8,15 +8,21 @@ emptied the processor's caches; that pass also measures the machine's bandwidth.
 import argparse
 import ctypes as c
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import c_api
 import numpy as np
+from ggml_attention import Ggml
 from safetensors import safe_open
 
 from dynattn._binding.libraries import library_path
+from dynattn._measure import cpu_name
 
 FLUSHED_BYTES = 128 << 20
 LATENT_SIZE, LATENT_VALUE_SIZE = 576, 512
@@ -29,6 +35,7 @@ class Layer:
     v: np.ndarray
     sizes: tuple[int, int]
     scale: float
+    peer: Callable[[], np.ndarray] | None  # runs the last step in a ggml host
 
 
 @dataclass
@@ -36,7 +43,7 @@ class Contender:
     name: str
     library: c_api.Library
     options: list[c_api.Options]  # by layer
-    seconds: list[float] = field(default_factory=list)
+    seconds: list[list[float]] = field(default_factory=list)  # by step and layer
     errors: list[np.ndarray] = field(default_factory=list)
     stats: list[c_api.Stats] = field(default_factory=list)
 
@@ -60,13 +67,22 @@ def widen(q: np.ndarray, k: np.ndarray, v: np.ndarray, merged: int, heads: int |
     return wide @ rotation.astype("f4"), k.astype("f4") @ rotation.astype("f4"), v
 
 
-def load_layers(a: argparse.Namespace) -> list[Layer]:
+def aligned(stored: np.ndarray) -> np.ndarray:
+    """A copy that starts on a cache line, as an engine's keys do and NumPy's arrays do not."""
+    room = np.empty(stored.size + 64, "u1")
+    copy = room[-room.ctypes.data % 64 :][: stored.size].reshape(stored.shape)
+    copy[...] = stored
+    return copy
+
+
+def load_layers(a: argparse.Namespace, stack: ExitStack) -> list[Layer]:
     def laid_out(x: np.ndarray) -> np.ndarray:
         if a.by_head:
-            return c_api.store(x, a.dtype)
-        return c_api.store(x.swapaxes(0, 1), a.dtype).swapaxes(0, 1)
+            return aligned(c_api.store(x, a.dtype))
+        return aligned(c_api.store(x.swapaxes(0, 1), a.dtype)).swapaxes(0, 1)
 
     layers = []
+    ggml = a.ggml and Ggml(a.ggml, a.threads)
     with safe_open(a.activations, "np") as file:
         names = file.keys()
         for number in a.layers or sorted(int(name[1:]) for name in names if name[0] == "q"):
@@ -79,7 +95,12 @@ def load_layers(a: argparse.Namespace) -> list[Layer]:
             sizes = k.shape[-1], LATENT_VALUE_SIZE if a.latent else v.shape[-1]
             keys = laid_out(k)
             values = keys[..., : keys.shape[-1] * sizes[1] // sizes[0]] if a.latent else laid_out(v)
-            layers.append(Layer(q, keys, values, sizes, scale))
+            peer = None
+            if ggml:
+                by_token = (q[:, -a.rows :], k, k[..., : sizes[1]] if a.latent else v)
+                q_k_v = (x.swapaxes(0, 1) for x in by_token)
+                peer = stack.enter_context(ggml.attention(*q_k_v, scale, a.ggml_cache))
+            layers.append(Layer(q, keys, values, sizes, scale, peer))
     return layers
 
 
@@ -97,6 +118,24 @@ def prepare(layer: Layer, step: int, a: argparse.Namespace) -> tuple[Any, Any, n
     return problem, c_api.view(result.view("u1"), "f32", layer.sizes[1]), result
 
 
+def wake_threads(library: c_api.Library, layer: Layer, a: argparse.Namespace) -> None:
+    """As an engine's other work would, with a call that reads a few keys."""
+    problem, output, _result = prepare(layer, 0, a)
+    problem.k.shape[2] = problem.v.shape[2] = 1024
+    problem.k.stride[2] = problem.v.stride[2] = 0
+    options = c_api.options(method=b"dense", threads=a.threads)
+    library.c.dynattn_attention(c.byref(problem), c.byref(options), c.byref(output), None)
+
+
+def time_each(calls: list[Any], seconds: list[list[float]]) -> list[Any]:
+    results, times = [], [time.perf_counter()]
+    for call in calls:
+        results.append(call())
+        times.append(time.perf_counter())
+    seconds.append(list(np.diff(times)))
+    return results
+
+
 def run_step(who: Contender, layers: list[Layer], step: int, a: argparse.Namespace) -> np.ndarray:
     """Times one step of every layer. Then it repeats that, untimed, for the statistics."""
     calls = [prepare(layer, step, a) for layer in layers]
@@ -105,14 +144,9 @@ def run_step(who: Contender, layers: list[Layer], step: int, a: argparse.Namespa
         for (problem, output, _), options in zip(calls, who.options, strict=True)
     ]
     attention = who.library.c.dynattn_attention
-    short = prepare(layers[0], step, a)  # wakes the threads, as an engine's other work would
-    short[0].k.shape[2] = short[0].v.shape[2] = 64
-    waking = c_api.options(method=b"dense", threads=a.threads)
-    attention(c.byref(short[0]), c.byref(waking), c.byref(short[1]), None)
-    start = time.perf_counter()
-    statuses = [attention(*given, None) for given in arguments]
-    who.seconds.append((time.perf_counter() - start) / len(layers))
-    who.library.check(max(statuses))
+    wake_threads(who.library, layers[0], a)
+    for status in time_each([partial(attention, *given, None) for given in arguments], who.seconds):
+        who.library.check(status)
     outputs = np.stack([result for *_, result in calls])
     for given in arguments:
         who.stats.append(c_api.Stats(c.sizeof(c_api.Stats)))
@@ -146,29 +180,39 @@ def list_contenders(layers: int, a: argparse.Namespace) -> list[Contender]:
     return found + ([contender("baseline", c_api.Library(a.baseline))] if a.baseline else [])
 
 
-def report(contenders: list[Contender], layer: Layer, bandwidth: float, a: Any) -> None:
+def report(contenders: list[Contender], peer: Any, layer: Layer, bandwidth: float, a: Any) -> None:
+    """Each gain is the median over the steps of a ratio of times, summed over the layers."""
     whole = layer.k.size + (0 if a.latent else layer.v.size)
-    print(f"Reading a layer's keys and values once takes {1e6 * whole / bandwidth:.0f} us,", end="")
-    print(f" at {bandwidth / 1e9:.1f} GB/s. Gains are over '{contenders[-1].name}'.")
-    print("               us   gain  density  memory   error  stated  over 0.05   worst")
-    slowest = np.array(contenders[-1].seconds[1:])
+    print(f"{cpu_name()}, {a.threads} threads, {bandwidth / 1e9:.1f} GB/s: ", end="")
+    print(f"reading a layer's keys and values once takes {1e6 * whole / bandwidth:.0f} us")
+    rivals = {"baseline": contenders[-1].seconds} if a.baseline else {}
+    rivals |= {"ggml": peer} if a.ggml else {}
+    print("               us  density  memory   error  stated  over 0.05   worst  first ms", end="")
+    print("".join(f"  gain over {name} (worst layer)" for name in rivals))
     for who in contenders:
         seconds, errors = np.array(who.seconds[1:]), np.array(who.errors)
         density = sum(s.kept for s in who.stats) / sum(s.visible for s in who.stats)
         stated = np.sqrt(np.mean([s.error**2 for s in who.stats]))
-        print(
-            f"{who.name:9}{1e6 * np.median(seconds):8.0f}{np.median(slowest / seconds):7.2f}"
-            f"{density:9.1%}{who.stats[-1].workspace_bytes / whole:8.1%}"
-            f"{np.sqrt((errors**2).mean()):8.4f}{stated:8.4f}"
-            f"{(errors > 0.05).mean():11.1%}{errors.max():8.3f}"
+        line = (
+            f"{who.name:9}{1e6 * np.median(seconds.mean(1)):8.0f}{density:9.1%}"
+            f"{who.stats[-1].workspace_bytes / whole:8.1%}{np.sqrt((errors**2).mean()):8.4f}"
+            f"{stated:8.4f}{(errors > 0.05).mean():11.1%}{errors.max():8.3f}"
+            f"{1e3 * np.mean(who.seconds[0]):10.1f}"
         )
+        for name, times in rivals.items():
+            theirs = np.array(times[1:])
+            gain = np.median(theirs.sum(1) / seconds.sum(1))
+            line += f"{gain:{len(name) + 12}.2f}{np.median(theirs / seconds, 0).min():14.2f}"
+        print(line)
 
 
-def main() -> None:
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("activations")
     add("--baseline", help="another build's libdynattn, which runs with a cache and its defaults")
+    add("--ggml", type=Path, help="ik_llama.cpp's libggml.so; the depth is then a multiple of 256")
+    add("--ggml-cache", choices=["q8_0", "f16"], default="q8_0", help="the type of its keys")
     add("--library", default=str(library_path("dynattn")), help="the build to measure")
     add("--depth", type=int, default=4096, help="keys in the last step")
     add("--steps", type=int, default=16)
@@ -181,14 +225,18 @@ def main() -> None:
     add("--by-head", action="store_true", help="store each head's keys together, not each token's")
     add("--merge", type=int, default=1, help="join this many key heads into each wider one")
     add("--latent", type=int, metavar="HEADS", help="keys of 576 that hold values of 512")
-    a = parser.parse_args()
+    return parser.parse_args()
 
-    layers = load_layers(a)
-    contenders = list_contenders(len(layers), a)
+
+def main() -> None:
+    a = parse()
     memory = np.ones((a.threads, FLUSHED_BYTES // 4 // a.threads), "i4")
-    bandwidths = []
-    with ThreadPoolExecutor(a.threads) as pool:
-        for step in range(a.steps + 1):  # the first packs the keys, and its time is left out
+    bandwidths: list[float] = []
+    peer: list[list[float]] = []
+    with ExitStack() as stack, ThreadPoolExecutor(a.threads) as pool:
+        layers = load_layers(a, stack)
+        contenders = list_contenders(len(layers), a)
+        for step in range(a.steps + 1):  # the first packs the keys, and is reported apart
             for who in contenders:
                 bandwidths.append(flush(pool, memory))
                 outputs = run_step(who, layers, step, a)
@@ -196,9 +244,11 @@ def main() -> None:
                     exact = outputs
                 error = np.linalg.norm(outputs - exact, axis=-1) / np.linalg.norm(exact, axis=-1)
                 who.errors.append(error)
-    report(contenders, layers[0], float(np.median(bandwidths)), a)
-    firsts = ", ".join(f"{who.name} {1e3 * who.seconds[0]:.1f}" for who in contenders)
-    print(f"The first step, which packs every key, in ms: {firsts}")
+            if a.ggml:
+                flush(pool, memory)
+                wake_threads(contenders[0].library, layers[0], a)
+                time_each([layer.peer for layer in layers], peer)
+    report(contenders, peer, layers[0], float(np.median(bandwidths)), a)
 
 
 if __name__ == "__main__":

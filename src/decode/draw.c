@@ -1,4 +1,4 @@
-/* The third phase: draws one sample of a KV split's keys for the whole group, and attends to it. A
+/* Draws one sample of a KV split's keys for the whole group, and attends to it. A
  * key's inclusion probability is the highest that any row asks for. */
 #include "decode/group.h"
 
@@ -16,8 +16,11 @@ static void add_whole_segment(dyn_sample *sample, const uint64_t *seen, int64_t 
     }
 }
 
-static void add_drawn_keys(dyn_sample *sample, const uint64_t *drawn, int64_t first_key,
-                           const int32_t *probabilities, const dyn_segment *segment) {
+void dyn_add_drawn_keys(dyn_step_worker *w, int index, const uint64_t *drawn,
+                        const int32_t *probabilities, float chance) {
+    dyn_sample *sample = &w->sample;
+    const dyn_segment *segment = dyn_segment_of(&w->group, index);
+    int64_t first_key = dyn_first_key(w->group.item, index);
     int first = sample->count;
     int end = sample->count += dyn_list_keys(drawn, first_key, sample->keys + first);
     float *restrict inverses = sample->inverses;
@@ -30,8 +33,9 @@ static void add_drawn_keys(dyn_sample *sample, const uint64_t *drawn, int64_t fi
     }
     float variance = segment->value_variance;
     for (int j = first; j < end; j++) {
-        complements[j] = 1 - inverses[j] * (1.0F / DYN_CERTAIN);
-        inverses[j] = DYN_CERTAIN / inverses[j];
+        float probability = inverses[j] * (chance / DYN_CERTAIN);
+        complements[j] = 1 - probability;
+        inverses[j] = 1 / probability;
         distances[j] *= variance;
     }
 }
@@ -46,18 +50,14 @@ static void draw_segment(dyn_step_worker *w, int index) {
         add_whole_segment(&w->sample, keys->seen, first_key);
         return;
     }
-    float factors[DYN_GROUP_ROWS];
-    for (int r = 0; r < g->rows; r++)
-        factors[r] = g->factors[(int64_t)r * g->item->segments + index];
     int32_t *probabilities = w->products;
-    w->kernels->probabilities(g->weights + (int64_t)index * g->rows * DYN_WEIGHT_WORDS, factors,
-                              g->rows, probabilities);
+    w->kernels->probabilities(g->weights + (int64_t)index * g->rows * DYN_WEIGHT_WORDS,
+                              g->factors + (int64_t)index * g->rows, g->rows, probabilities);
     for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
         for (uint64_t bits = keys->certain[word]; bits; bits &= bits - 1)
             probabilities[64 * word + dyn_lowest_bit(bits)] = DYN_CERTAIN;
-    /* A key head's groups share their variates, and so tend to draw the same keys. */
-    uint32_t seed = dyn_scramble(g->item->seed + (uint32_t)g->kv_index) + (uint32_t)first_key +
-                    (uint32_t)g->progress->attempts * DYN_STEP_LANES;
+    uint32_t seed =
+        dyn_group_seed(g) + (uint32_t)first_key + (uint32_t)g->progress->attempts * DYN_STEP_LANES;
     uint64_t drawn[DYN_SEGMENT_WORDS];
     int expected = w->kernels->draw(probabilities, seed, drawn);
     if (w->step->settings.may_fall_back && (float)expected > FLAT_SHARE * (float)seen) {
@@ -68,7 +68,7 @@ static void draw_segment(dyn_step_worker *w, int index) {
         assert((keys->certain[word] & ~drawn[word]) == 0);
         drawn[word] &= keys->seen[word];
     }
-    add_drawn_keys(&w->sample, drawn, first_key, probabilities, segment);
+    dyn_add_drawn_keys(w, index, drawn, probabilities, 1);
 }
 
 void dyn_attend_split(dyn_step_worker *w, int split) {

@@ -38,17 +38,15 @@ static void score_block(dyn_step_worker *w, reader *r, int first_row, int rows, 
                        w->scores + place, DYN_SCORE_STRIDE);
 }
 
-void dyn_score_keys(dyn_step_worker *w, int first_row, int rows, const int32_t *keys, int count,
-                    int following) {
+void dyn_score_keys(dyn_step_worker *w, const int32_t *keys, int count) {
     assert(count <= DYN_SEGMENT);
     const dyn_head *head = w->heads;
     reader r;
     start_reading(&r, head, keys, count);
-    for (int place = 0; place < count; place += DYN_STEP_BLOCK) {
-        int next = (int)dyn_min(place + DYN_STEP_BLOCK, count);
-        advance(&r, &head->k, head->head_size, keys + next,
-                next < count ? count - next : following);
-        score_block(w, &r, first_row, rows, place);
+    for (int place = 0, next = DYN_STEP_BLOCK; place < count;
+         place = next, next += DYN_STEP_BLOCK) {
+        advance(&r, &head->k, head->head_size, keys + next, count - next);
+        score_block(w, &r, 0, w->group.rows, place);
     }
 }
 

@@ -19,6 +19,7 @@ void dyn_lay_out_group(const dyn_job *job, const dyn_step_item *item, int rows, 
     g->estimates = dyn_take(arena, estimates, sizeof *g->estimates);
     g->weights = dyn_take(arena, estimates * DYN_WEIGHT_WORDS, sizeof *g->weights);
     g->plans = dyn_take(arena, rows, sizeof *g->plans);
+    g->unit_factors = dyn_take(arena, estimates, sizeof(float));
     g->factors = dyn_take(arena, estimates, sizeof(float));
     g->centres = dyn_take(arena, rows * value_size, sizeof(float));
 }
@@ -32,16 +33,16 @@ dyn_step_worker *dyn_lay_out_step_worker(dyn_step *step, dyn_arena *arena) {
                          .value_size = dyn_padded_columns((int)p->v.shape[3]),
                          .watch = {.running = step->settings.times}};
     int64_t widest = dyn_max(w.key_size, w.value_size);
-    int64_t listed = (int64_t)step->most_split_segments * DYN_SEGMENT + 2 * DYN_STEP_BLOCK;
+    int64_t listed = dyn_max(step->most_split_segments, 2) * DYN_SEGMENT + 2 * DYN_STEP_BLOCK;
     w.counts =
         dyn_take_zeros(arena, step->settings.counts ? 2 * p->q.shape[1] : 0, sizeof(int64_t));
     w.zeros = dyn_take_zeros(arena, w.value_size, sizeof(float));
-    w.output = dyn_take(arena, w.value_size, sizeof(float));
-    w.queries = dyn_take(arena, (int64_t)(step->most_rows + 1) * w.key_size, sizeof(float));
+    w.output = dyn_take(arena, 2 * w.value_size, sizeof(float));
+    w.queries = dyn_take(arena, (int64_t)step->most_rows * w.key_size, sizeof(float));
     w.rounded = dyn_take(arena, DYN_QUERY_ROWS * w.key_size, sizeof *w.rounded);
     w.products = dyn_take(arena, DYN_QUERY_ROWS * DYN_SEGMENT, sizeof *w.products);
-    w.scores = dyn_take(arena, (step->most_rows + 1) * DYN_SCORE_STRIDE, sizeof(float));
-    w.by_segment = dyn_take(arena, 2 * (int64_t)step->most_segments + 2, sizeof(float));
+    w.scores = dyn_take(arena, step->most_rows * DYN_SCORE_STRIDE, sizeof(float));
+    w.by_segment = dyn_take(arena, 3 * (int64_t)step->most_segments + 2, sizeof(float));
     w.sample.keys = dyn_take(arena, listed, sizeof(int32_t));
     w.sample.inverses = dyn_take(arena, listed, sizeof(float));
     w.sample.complements = dyn_take(arena, listed, sizeof(float));
@@ -94,8 +95,6 @@ static void load_queries(dyn_step_worker *w) {
         dyn_copy_row(&q, w->rows[r].row, head->head_size, w->queries + r * w->key_size);
     }
     head->kernels->execute.scale(w->queries, floats, head->scale);
-    if (w->group.item->sequence && !step->settings.reports_changes)
-        dyn_checksum_query(w->key_size, w->queries + floats);
 }
 
 void dyn_take_up_group(dyn_step_worker *w, const dyn_step_item *item, int64_t number) {

@@ -5,14 +5,15 @@
 #include "decode/step.h"
 
 enum {
-    /* Fitted: a group of more rows keeps so many keys, for one row or another, that its products
-     * cost more than sharing their loads saves. */
-    DYN_GROUP_ROWS = 16,
     DYN_CHUNK = 256, /* keys in one step of online softmax */
     /* Scores of one row. An odd number of cache lines spreads the rows over the cache's sets. */
     DYN_SCORE_STRIDE = DYN_SEGMENT + DYN_STEP_LANES,
     DYN_SAMPLED_ATTEMPTS = 2 /* a group that fails its check this often runs exactly */
 };
+
+/* Fitted: how much too high the stored weights are on average, from their coarse exponential and
+ * from the values' distances. */
+#define DYN_USUAL_BOOST 1.1F
 
 /* Sums of errors are in fixed point, so that they do not depend on which thread added which. */
 #define DYN_STEP_TALLY_ONE 0x1p26F
@@ -30,8 +31,11 @@ typedef struct dyn_row_estimate {
 
 /* What thresholding leaves for one row, beside its factors and its centre. */
 typedef struct dyn_row_plan {
-    float reference, threshold; /* the threshold is in units of exp(reference), or 0 for none */
-    float centre_variance;      /* of the segments' centres, about the row's */
+    float reference; /* its highest estimated score */
+    /* The pilot's norm of its numerator, in units of exp(reference); or 0 if it samples nothing. */
+    float norm;
+    float threshold;       /* as a share of that norm */
+    float centre_variance; /* of the segments' centres, about the row's */
 } dyn_row_plan;
 
 /* One row's softmax over some keys. The sums are relative to exp(maximum), as its output is. */
@@ -42,7 +46,7 @@ typedef struct dyn_partial {
 } dyn_partial;
 
 typedef struct dyn_progress {
-    atomic_int splits_left;
+    atomic_int rows_left, splits_left;
     int attempts;
     bool is_done;
 } dyn_progress;
@@ -62,7 +66,8 @@ typedef struct dyn_group {
     dyn_row_estimate *estimates; /* [segment][row] */
     uint32_t *weights;           /* [segment][row][DYN_WEIGHT_WORDS] */
     dyn_row_plan *plans;         /* [row] */
-    float *factors; /* [row][segment]: times a weight, the probability that the row asks for */
+    float *unit_factors;         /* [row][segment]: the factors for a threshold of 1 */
+    float *factors; /* [segment][row]: times a weight, the probability that the row asks for */
     float *centres; /* [row][value size]: the mean of the segments', by their light keys' weight */
 } dyn_group;
 
@@ -88,14 +93,14 @@ typedef struct dyn_step_worker {
     dyn_step_row rows[DYN_GROUP_ROWS];
     dyn_head *heads;
     int head_count;
-    float *queries; /* [row][key size], scaled; then the checksum's query */
+    float *queries; /* [row][key size], scaled */
 
     dyn_sample sample;
-    float *scores;     /* [row][DYN_SCORE_STRIDE], with one row more */
+    float *scores;     /* [row][DYN_SCORE_STRIDE] */
     float *copies;     /* of a block of keys or values that cannot be read in place */
     float *zeros;      /* a value, in any format */
-    float *output;     /* one row's */
-    float *by_segment; /* two numbers for each, and two more */
+    float *output;     /* room for two rows */
+    float *by_segment; /* three numbers for each, and two more */
     int8_t *rounded;   /* [DYN_QUERY_ROWS][key size] */
     int32_t *products; /* [DYN_QUERY_ROWS][DYN_SEGMENT] */
     float *packing;
@@ -120,6 +125,16 @@ void dyn_take_up_group(dyn_step_worker *w, const dyn_step_item *item, int64_t nu
 /* The keys of a segment that some row of the group sees, and how many they are. */
 int dyn_group_sees(const dyn_step_worker *w, int segment, uint64_t seen[DYN_SEGMENT_WORDS]);
 
+/* The last item whose tasks of this phase start at or before `task`. */
+static inline dyn_step_item *dyn_item_of(const dyn_step *step, dyn_phase phase, int64_t task) {
+    int64_t low = 0, high = step->count;
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(step->items[middle].first_task[phase] <= task ? &low : &high) = middle;
+    }
+    return &step->items[low];
+}
+
 static inline dyn_range dyn_split_segments(const dyn_step_item *item, int split) {
     int64_t first = (int64_t)split * item->split_segments;
     return (dyn_range){first, dyn_min(first + item->split_segments, item->segments)};
@@ -136,6 +151,11 @@ static inline dyn_slot *dyn_slot_of(const dyn_step_item *item, int64_t segment) 
 /* NULL if it was never packed. */
 static inline const dyn_segment *dyn_segment_of(const dyn_group *g, int64_t segment) {
     return dyn_segment_in(g->item->sequence, dyn_slot_of(g->item, segment), g->kv_index);
+}
+
+/* A key head's groups share their variates, and so tend to draw the same keys. */
+static inline uint32_t dyn_group_seed(const dyn_group *g) {
+    return dyn_scramble(g->item->seed + (uint32_t)g->kv_index);
 }
 
 static inline float dyn_row_tolerance(const dyn_step_worker *w, int r) {
@@ -181,20 +201,27 @@ static inline void dyn_add_sums(dyn_sample_sums *sums, dyn_sample_sums more) {
 /* Packs the keys that the steps' sequences lack, where that pays, and sets each item's seed. */
 dynattn_status dyn_update_sequences(dyn_step *step);
 
-/* ---- The phases: estimate.c, threshold.c and draw.c ---- */
+/* ---- The phases: estimate.c, pilot.c, threshold.c and draw.c ---- */
 
 void dyn_estimate_split(dyn_step_worker *w, int split);
-void dyn_set_threshold(dyn_step_worker *w, int r);
+void dyn_run_pilot(dyn_step_worker *w, int r);
+void dyn_set_thresholds(dyn_step_worker *w);
 void dyn_attend_split(dyn_step_worker *w, int split);
+
+/* Makes the factors follow the rows' thresholds. */
+void dyn_set_factors(const dyn_group *g);
+
+/* Adds a packed segment's `drawn` keys to the sample. Their inclusion probabilities are those
+ * given, times the segment's own `chance` of being drawn from. */
+void dyn_add_drawn_keys(dyn_step_worker *w, int index, const uint64_t *drawn,
+                        const int32_t *probabilities, float chance);
 
 /* ---- exact.c ---- */
 
-/* Writes scale * q.k to w->scores for `rows` rows from `first_row` on, and at most DYN_SEGMENT of
- * the listed keys. Meanwhile it prefetches the `following` keys that the list holds after those. */
-void dyn_score_keys(dyn_step_worker *w, int first_row, int rows, const int32_t *keys, int count,
-                    int following);
+/* Writes every row's scale * q.k to w->scores, for at most DYN_SEGMENT listed keys. */
+void dyn_score_keys(dyn_step_worker *w, const int32_t *keys, int count);
 
-/* Exact attention of those rows over w->sample. */
+/* Exact attention of `rows` rows, from `first_row` on, over w->sample. */
 void dyn_attend_sample(dyn_step_worker *w, int first_row, int rows, dyn_partial *partials,
                        float *outputs);
 

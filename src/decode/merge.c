@@ -42,7 +42,7 @@ static dyn_partial merge_row(dyn_step_worker *w, int r) {
 static float check_row(dyn_step_worker *w, int r, const dyn_partial *merged, bool *passes) {
     const dyn_group *g = &w->group;
     dyn_row_plan *plan = &g->plans[r];
-    if (plan->threshold == 0)
+    if (plan->norm == 0)
         return 0;
     const float *centre = g->centres + (int64_t)r * w->value_size;
     float output_squared = w->kernels->squared_distance(w->output, w->zeros, w->value_size);
@@ -54,16 +54,13 @@ static float check_row(dyn_step_worker *w, int r, const dyn_partial *merged, boo
         sums->distances + sums->squares * dyn_row_distance_squared(offset_squared, output_squared);
     float relative = dyn_relative_variance(variance, numerator_squared);
     float tolerance = dyn_row_tolerance(w, r);
-    float height = plan->threshold * expf(plan->reference - merged->maximum) /
+    float height = plan->threshold * plan->norm * expf(plan->reference - merged->maximum) /
                    dyn_highest_threshold(tolerance, numerator_squared);
     if (!(relative > tolerance * tolerance || height > THRESHOLD_SLACK))
         return relative; /* NaN too, which shows in the output */
     /* The variance falls at least as fast as the threshold does. */
     float lowering = fminf(fmaxf(relative / dyn_planned_variance(tolerance, 1), height), 0x1p30F);
     plan->threshold /= lowering;
-    float *factors = g->factors + (int64_t)r * g->item->segments;
-    for (int segment = 0; segment < g->item->segments; segment++)
-        factors[segment] *= lowering;
     *passes = false;
     return relative;
 }
@@ -115,6 +112,8 @@ bool dyn_finish_group(dyn_step_worker *w) {
         variances[r] = is_sampled ? check_row(w, r, &merged[r], &passes) : 0;
         write_row(w, r, &merged[r]);
     }
+    if (!passes)
+        dyn_set_factors(g);
     if (passes && w->step->settings.counts)
         tally(w, merged, variances);
     g->progress->attempts++;

@@ -91,7 +91,9 @@ static double group_work(const dyn_step_item *item) {
     return (double)(item->keys.end - item->keys.begin) * (item->group_rows + DYN_QUERY_ROWS);
 }
 
-static int64_t count_tasks(const dyn_step_item *item, dyn_phase phase) {
+static int64_t count_tasks(const dyn_step *step, const dyn_step_item *item, dyn_phase phase) {
+    if (phase == DYN_CHECKING)
+        return item->sequence && !step->settings.reports_changes ? item->segments : 0;
     if (item->is_fused)
         return phase == DYN_ESTIMATING ? item->groups : 0;
     if (phase != DYN_ATTENDING && !item->sequence)
@@ -106,11 +108,12 @@ static void number_tasks(dyn_step *step) {
         work += (double)item->groups * group_work(item);
     int workers = step->job.workers;
     for (dyn_step_item *item = step->items; item < step->items + step->count; item++) {
-        item->is_fused = workers == 1 || item->splits == 1 ||
-                         group_work(item) * TASKS_A_WORKER * workers <= work;
+        bool is_small = workers == 1 || group_work(item) * TASKS_A_WORKER * workers <= work;
+        item->is_fused =
+            item->splits == 1 || (is_small && (item->sequence || !step->heads_interleave));
         for (int phase = 0; phase < DYN_STEP_PHASES; phase++) {
             item->first_task[phase] = step->tasks[phase];
-            step->tasks[phase] += count_tasks(item, (dyn_phase)phase);
+            step->tasks[phase] += count_tasks(step, item, (dyn_phase)phase);
         }
         if (item->is_fused && item->group_bytes > step->fused_bytes)
             step->fused_bytes = item->group_bytes;
@@ -135,7 +138,7 @@ static void lay_out_work(void *argument, dyn_arena *arena) {
         item->memory = dyn_take(arena, item->groups, item->group_bytes);
         for (int64_t number = 0; item->memory && number < item->groups; number++) {
             dyn_progress *progress = (dyn_progress *)(item->memory + number * item->group_bytes);
-            *progress = (dyn_progress){.splits_left = item->splits};
+            *progress = (dyn_progress){.rows_left = item->group_rows, .splits_left = item->splits};
         }
     }
 }
@@ -156,6 +159,7 @@ dynattn_status dyn_step_open(dyn_step *step) {
     for (int64_t index = 0; index < step->job.problem.q.shape[0]; index++)
         if (is_step(&step->job, index))
             *item++ = plan_item(step, index);
+    step->heads_interleave = dyn_heads_interleave(&step->job.problem.k);
     number_tasks(step);
     DYN_TRY(borrow(step, 1, lay_out_work));
     DYN_TRY(dyn_update_sequences(step));

@@ -10,13 +10,6 @@
 #define OUTLIER_RATIO 64
 enum { OUTLIER_ROUNDS = 3, ROWS_AHEAD = 8 };
 
-void dyn_checksum_query(int size, float *query) {
-    for (int c = 0; c < size; c++) { /* any sign and digits, with a magnitude from 1/2 to 1 */
-        uint32_t bits = dyn_scramble((uint32_t)c + 1);
-        query[c] = dyn_float_from_bits((bits & 0x807FFFFFU) | 0x3F000000U);
-    }
-}
-
 /* The keys or the values of the segment in hand. */
 typedef struct packing {
     const dyn_step_kernels *kernels;
@@ -130,35 +123,16 @@ static void encode_keys(packing *p, const dyn_segment_arrays *arrays) {
     }
 }
 
-/* With the kernel that a step checks them with, and so with the same bits. */
-static void sum_keys(packing *p, float *checksums) {
-    memset(checksums, 0, sizeof(float) * DYN_SEGMENT);
-    dyn_checksum_query(p->size, p->origin);
-    for (int i = 0; i < p->count; i++) {
-        if (i + ROWS_AHEAD < p->count)
-            dyn_prefetch_row(p->matrix, p->first_key + p->keys[i + ROWS_AHEAD], p->columns);
-        const char *room[2];
-        int32_t key = (int32_t)p->first_key + p->keys[i];
-        dyn_row_list row = dyn_locate_rows(p->matrix, &key, 1, p->columns, room);
-        if (!dyn_reads_in_place(p->matrix, p->columns))
-            dyn_copy_listed_rows(p->matrix, p->row, &row);
-        float products[2];
-        p->kernels->scores(p->origin, 1, &row, &(dyn_row_list){0}, products, 0);
-        checksums[p->keys[i]] = products[0];
-    }
-}
-
-void dyn_pack_keys(const dyn_head *head, int64_t first_key, const uint64_t *live,
-                   const dyn_segment_shape *shape, float *scratch, dyn_segment *segment) {
-    dyn_segment_arrays arrays = dyn_arrays_of(segment, shape);
+void dyn_pack_keys(const dyn_head *head, int64_t first_key, const uint64_t *live, float *scratch,
+                   dyn_segment *segment) {
+    dyn_segment_shape shape = {dyn_padded_columns(head->head_size),
+                               dyn_padded_columns(head->value_size)};
+    dyn_segment_arrays arrays = dyn_arrays_of(segment, &shape);
     packing p = {
         .kernels = &head->kernels->step, .first_key = first_key, .live = live, .segment = segment};
     memset(segment, 0, sizeof *segment);
     take_up(&p, &head->k, head->head_size, scratch);
-    if (shape->has_codes)
-        encode_keys(&p, &arrays);
-    else
-        sum_keys(&p, arrays.checksums);
+    encode_keys(&p, &arrays);
     take_up(&p, &head->v, head->value_size, scratch);
     int round = 0;
     while (measure_values(&p, arrays.centre, round < OUTLIER_ROUNDS))

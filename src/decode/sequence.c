@@ -58,20 +58,19 @@ static bool grow(dynattn_sequence *sequence, int64_t count) {
     return true;
 }
 
-dynattn_status dyn_sequence_adopt(dynattn_sequence *sequence, const dyn_head *head,
-                                  int64_t kv_heads, bool has_codes, dyn_range keys) {
-    if (sequence->kv_heads &&
-        (sequence->kv_heads != kv_heads || sequence->head_size != head->head_size))
+dynattn_status dyn_sequence_adopt(dynattn_sequence *sequence, const dynattn_problem *problem,
+                                  dyn_range keys) {
+    int64_t kv_heads = problem->k.shape[1];
+    int head_size = (int)problem->k.shape[3];
+    if (sequence->kv_heads && (sequence->kv_heads != kv_heads || sequence->head_size != head_size))
         return DYN_INVALID("the cache or sequence holds keys of another head count or head size "
                            "than k; crop it to 0");
-    dyn_segment_shape shape = {dyn_padded_columns(head->head_size),
-                               dyn_padded_columns(head->value_size), has_codes};
-    bool fits = shape.value_size == sequence->shape.value_size &&
-                shape.has_codes == sequence->shape.has_codes;
-    forget_from(sequence, fits ? keys.end : 0);
+    dyn_segment_shape shape = {dyn_padded_columns(head_size),
+                               dyn_padded_columns((int)problem->v.shape[3])};
+    forget_from(sequence, shape.value_size == sequence->shape.value_size ? keys.end : 0);
     forget(sequence, (dyn_range){0, keys.begin});
     sequence->kv_heads = kv_heads;
-    sequence->head_size = head->head_size;
+    sequence->head_size = head_size;
     sequence->shape = shape;
     return grow(sequence, dyn_ceil_div(keys.end, DYN_SEGMENT)) ? DYNATTN_OK
                                                                : DYN_NO_MEMORY("the packed keys");
@@ -134,7 +133,6 @@ static dynattn_status share(const dynattn_sequence *source, dynattn_sequence *fo
     fork->head_size = source->head_size;
     fork->shape = source->shape;
     fork->changes = source->changes;
-    atomic_store(&fork->found_changes, atomic_load(&source->found_changes));
     fork->seed = source->seed;
     for (int64_t index = 0; index < source->count; index++) {
         const dyn_slot *slot = &source->slots[index];
@@ -171,7 +169,6 @@ dynattn_status dynattn_sequence_crop(dynattn_sequence *sequence, int64_t length)
     if (length == 0) {
         sequence->kv_heads = 0;
         sequence->changes = sequence->seed = 0;
-        atomic_store(&sequence->found_changes, false);
     }
     dyn_sequence_leave(sequence);
     return DYNATTN_OK;

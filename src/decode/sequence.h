@@ -8,7 +8,8 @@
 /* A segment for every key head, in one allocation that forks share. It is written only while it
  * has one owner. */
 typedef struct dyn_shared_segments {
-    _Alignas(64) atomic_int owners;
+    atomic_int owners;
+    _Alignas(64) uint32_t hashes[DYN_SEGMENT]; /* of each packed key, over all its heads */
 } dyn_shared_segments;
 
 /* One sequence's view of DYN_SEGMENT of its keys. A key whose bit is clear in `packed` is missing
@@ -18,7 +19,6 @@ typedef struct dyn_slot {
     dyn_shared_segments *segments; /* NULL until it is first packed */
     int32_t missed;                /* missing keys, summed over the steps since it was packed */
     bool is_due;                   /* the step in hand is to pack the keys in `packed` */
-    atomic_int changed; /* keys that the last step found overwritten, over all key heads */
 } dyn_slot;
 
 struct dynattn_sequence {
@@ -30,8 +30,7 @@ struct dynattn_sequence {
     dyn_slot *slots;
     int64_t count, capacity;
     uint32_t changes; /* how often keys were overwritten, which varies the draws of a ring buffer */
-    atomic_bool found_changes; /* in the last step */
-    uint32_t seed;             /* of the last step */
+    uint32_t seed;    /* of the last step */
     _Atomic(void *) spares[2]; /* workspaces, kept between calls if the hooks allocate */
 };
 
@@ -39,9 +38,9 @@ struct dynattn_sequence {
 dynattn_status dyn_sequence_enter(dynattn_sequence *sequence);
 void dyn_sequence_leave(dynattn_sequence *sequence);
 
-/* Makes the sequence fit a step over `keys` of `head`, and forgets the keys outside those. */
-dynattn_status dyn_sequence_adopt(dynattn_sequence *sequence, const dyn_head *head,
-                                  int64_t kv_heads, bool has_codes, dyn_range keys);
+/* Makes the sequence fit a step of this problem over `keys`, and forgets the keys outside those. */
+dynattn_status dyn_sequence_adopt(dynattn_sequence *sequence, const dynattn_problem *problem,
+                                  dyn_range keys);
 
 /* Makes a slot due to pack the `live` keys, in memory that no fork reads. */
 dynattn_status dyn_sequence_renew(dynattn_sequence *sequence, dyn_slot *slot, const uint64_t *live);

@@ -3,27 +3,28 @@
 
 #include <assert.h>
 
-/* The last item whose tasks of this phase start at or before `task`. */
-static const dyn_step_item *item_of(const dyn_step *step, int64_t task) {
-    int64_t low = 0, high = step->count;
-    while (high - low > 1) {
-        int64_t middle = (low + high) / 2;
-        *(step->items[middle].first_task[step->phase] <= task ? &low : &high) = middle;
-    }
-    return &step->items[low];
-}
-
 static void run_whole_group(dyn_step_worker *w) {
     const dyn_group *g = &w->group;
     *g->progress = (dyn_progress){.attempts = 0};
-    for (int split = 0; g->item->sequence && split < g->item->splits; split++)
-        dyn_estimate_split(w, split);
-    for (int r = 0; g->item->sequence && r < g->rows; r++)
-        dyn_set_threshold(w, r);
+    if (g->item->sequence) {
+        for (int split = 0; split < g->item->splits; split++)
+            dyn_estimate_split(w, split);
+        for (int r = 0; r < g->rows; r++)
+            dyn_run_pilot(w, r);
+        dyn_set_thresholds(w);
+    }
     do
         for (int split = 0; split < g->item->splits; split++)
             dyn_attend_split(w, split);
     while (!dyn_finish_group(w));
+}
+
+/* Whichever thread ends a group's last pilot also sets its thresholds. */
+static void plan_row(dyn_step_worker *w, int r) {
+    if (r < w->group.rows)
+        dyn_run_pilot(w, r);
+    if (atomic_fetch_sub(&w->group.progress->rows_left, 1) == 1)
+        dyn_set_thresholds(w);
 }
 
 /* Whichever thread ends a group's last split also merges them all. */
@@ -46,20 +47,20 @@ static void run_task(void *argument, int worker, int64_t task) {
     dyn_step *step = argument;
     dyn_step_worker *w = dyn_step_worker_at(step, worker);
     w->watch.last = w->watch.running ? dyn_now() : 0;
-    const dyn_step_item *item = item_of(step, task);
+    const dyn_step_item *item = dyn_item_of(step, step->phase, task);
     task -= item->first_task[step->phase];
     if (item->is_fused) {
         dyn_take_up_group(w, item, task);
         run_whole_group(w);
     } else if (step->phase == DYN_THRESHOLDING) {
         dyn_take_up_group(w, item, task / item->group_rows);
-        if (task % item->group_rows < w->group.rows)
-            dyn_set_threshold(w, (int)(task % item->group_rows));
+        plan_row(w, (int)(task % item->group_rows));
     } else {
-        /* A key head's groups take each split in turn, and so find it in the processor's cache. */
-        int64_t turn = task % item->head_groups, split = task / item->head_groups % item->splits;
-        dyn_take_up_group(w, item,
-                          task / item->head_groups / item->splits * item->head_groups + turn);
+        /* Groups whose keys lie together take each split in turn, and so find in the processor's
+         * cache what it fetched for the one before. */
+        int64_t together = step->heads_interleave ? item->groups : item->head_groups;
+        int64_t split = task / together % item->splits;
+        dyn_take_up_group(w, item, task / together / item->splits * together + task % together);
         (step->phase == DYN_ESTIMATING ? dyn_estimate_split : attend_and_merge)(w, (int)split);
     }
 }
@@ -115,8 +116,9 @@ void dyn_step_report(const dyn_step *step, int64_t other_rows, dynattn_stats *st
 }
 
 const char *dyn_step_note(const dyn_step *step, const dynattn_stats *stats) {
-    if (atomic_load(&step->found_changes))
-        return "keys had changed under the cache, and ran exactly until they are packed again";
+    for (const dyn_step_item *item = step->items; item < step->items + step->count; item++)
+        if (atomic_load(&item->found_changes))
+            return "keys had changed under the cache, which has followed them";
     if (stats->kept < stats->visible || !step->settings.may_fall_back)
         return "";
     const char *note = "too few visible keys to repay an estimate";

@@ -15,9 +15,10 @@ typedef struct dyn_step_settings {
     bool counts, times;        /* the statistics are wanted; and with the stages' times */
 } dyn_step_settings;
 
-/* A group's work has three phases, and each needs all of the one before. */
+/* Each phase needs all of the one before. */
 typedef enum dyn_phase {
-    DYN_ESTIMATING,   /* a task for each KV split */
+    DYN_CHECKING,     /* a task for each segment, unless the caller reports its changes */
+    DYN_ESTIMATING,   /* one for each of a group's KV splits */
     DYN_THRESHOLDING, /* one for each row */
     DYN_ATTENDING,    /* one for each KV split */
     DYN_STEP_PHASES
@@ -37,6 +38,7 @@ typedef struct dyn_step_item {
     int64_t head_groups, groups; /* for each key head, and in all */
     int group_rows;              /* the last group of a key head may have fewer */
     uint32_t seed;
+    atomic_bool found_changes;
 
     /* A small part of the call runs each group as one task, in its worker's own memory. */
     bool is_fused;
@@ -56,9 +58,9 @@ typedef struct dyn_step {
     char *room;                       /* [worker][worker_bytes] */
     size_t worker_bytes, fused_bytes;
     int most_rows, most_segments, most_split_segments;
+    bool heads_interleave; /* a token's keys for all the heads lie together */
     dyn_phase phase;
     atomic_bool must_repeat; /* some group failed its check, and is to attend again */
-    atomic_bool found_changes;
     dyn_shelf shelves[2];
     void *memory[2]; /* for the plan, and for the work */
     size_t bytes;

@@ -1,4 +1,5 @@
-/* Decides which segments a step packs, and packs them. */
+/* Brings the steps' sequences up to date: finds the keys that were overwritten, and packs those
+ * that are missing where that pays. */
 #include "core/error.h"
 #include "decode/group.h"
 #include "head/visibility.h"
@@ -11,10 +12,10 @@ enum {
     MOST_MISSING = 64 /* fitted: with more, it would pay within a few steps, so it does not wait */
 };
 
-/* The keys of a segment that some head sees. The step's own keys are left out, since a caller may
- * well reject them and write others in their place. */
+/* Finds the keys of a segment that some head sees, and forgets the others, whose places may be
+ * given to new keys. So it does with the step's own, which may be drafts that get rejected. */
 static void find_live_keys(const dyn_job *job, const dyn_step_item *item, const dyn_head *first,
-                           int segment, uint64_t *live) {
+                           int64_t segment, uint64_t *live) {
     dyn_range keys = {item->keys.begin, item->keys.end - item->rows};
     int64_t first_key = dyn_first_key(item, segment);
     dyn_find_seen(&(dyn_rows){first, 0, item->rows}, keys, first_key, live);
@@ -25,94 +26,156 @@ static void find_live_keys(const dyn_job *job, const dyn_step_item *item, const 
         for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
             live[word] |= more[word];
     }
+    uint64_t *packed = dyn_slot_of(item, segment)->packed;
+    for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
+        packed[word] &= live[word];
 }
 
-/* Forgets the keys that are now hidden, since their places may be given to others. */
-static bool needs_packing(dyn_slot *slot, const uint64_t *live, int changed, bool has_advanced) {
-    uint64_t missing[DYN_SEGMENT_WORDS];
-    for (int word = 0; word < DYN_SEGMENT_WORDS; word++) {
-        slot->packed[word] &= live[word];
-        missing[word] = live[word] & ~slot->packed[word];
+/* Adds a hash of each of the `count` keys in w->sample to hashes[its place in the list]. */
+static void hash_head(const dyn_step_worker *w, const dyn_matrix *k, int columns, int count,
+                      uint32_t seed, uint32_t *hashes) {
+    const char *room[2][DYN_STEP_BLOCK + 1];
+    const int32_t *keys = w->sample.keys;
+    dyn_row_list next =
+        dyn_locate_rows(k, keys, (int)dyn_min(count, DYN_STEP_BLOCK), columns, *room);
+    for (int first = 0, turn = 1; first < count; first += DYN_STEP_BLOCK, turn ^= 1) {
+        dyn_row_list block = next;
+        int left = (int)dyn_clamp(count - first - DYN_STEP_BLOCK, 0, DYN_STEP_BLOCK);
+        next = dyn_locate_rows(k, keys + first + DYN_STEP_BLOCK, left, columns, room[turn]);
+        if (block.bytes == 0)
+            dyn_copy_listed_rows(k, w->copies, &block);
+        w->kernels->hash(&block, &next, seed, hashes + first);
     }
-    int count = dyn_count_in(missing, DYN_SEGMENT_WORDS) + changed;
+}
+
+/* Lists a segment's packed keys in w->sample, and gives each one hash for all its heads. Returns
+ * how many they are. */
+static int hash_packed_keys(dyn_step_worker *w, const dyn_step_item *item, int64_t segment,
+                            uint32_t hashes[DYN_SEGMENT]) {
+    const dyn_job *job = &w->step->job;
+    const dynattn_problem *p = &job->problem;
+    int count = dyn_list_keys(dyn_slot_of(item, segment)->packed, dyn_first_key(item, segment),
+                              w->sample.keys);
+    memset(hashes, 0, sizeof *hashes * DYN_SEGMENT);
+    int64_t joined = dyn_heads_adjoin(&p->k) ? p->k.shape[1] : 1; /* and so read as one row */
+    int64_t key_begin = dyn_extent_of(p, item->index).key_begin;
+    for (int64_t index = 0; index < p->k.shape[1]; index += joined) {
+        dyn_matrix k =
+            dyn_through_pages(&job->kernels, p, &job->pools, false, item->index, index, key_begin);
+        hash_head(w, &k, (int)(joined * p->k.shape[3]), count, (uint32_t)index, hashes);
+    }
+    return count;
+}
+
+/* Forgets those of one segment's keys that are no longer what was packed. */
+static void check_task(void *argument, int worker, int64_t task) {
+    dyn_step *step = argument;
+    dyn_step_item *item = dyn_item_of(step, DYN_CHECKING, task);
+    int64_t segment = task - item->first_task[DYN_CHECKING];
+    dyn_slot *slot = dyn_slot_of(item, segment);
+    if (!slot->segments)
+        return;
+    dyn_step_worker *w = dyn_step_worker_at(step, worker);
+    dyn_head head = dyn_head_of(&step->job, item->index, 0);
+    uint64_t live[DYN_SEGMENT_WORDS];
+    find_live_keys(&step->job, item, &head, segment, live);
+    uint32_t hashes[DYN_SEGMENT];
+    int count = hash_packed_keys(w, item, segment, hashes);
+    if (count == DYN_SEGMENT && memcmp(hashes, slot->segments->hashes, sizeof hashes) == 0)
+        return;
+    for (int j = 0; j < count; j++) {
+        int key = w->sample.keys[j] % DYN_SEGMENT;
+        if (hashes[j] != slot->segments->hashes[key]) {
+            slot->packed[key / 64] &= ~(UINT64_C(1) << key % 64);
+            atomic_store_explicit(&item->found_changes, true, memory_order_relaxed);
+        }
+    }
+}
+
+static bool needs_packing(dyn_slot *slot, const uint64_t *live, bool has_advanced) {
+    uint64_t missing[DYN_SEGMENT_WORDS];
+    for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
+        missing[word] = live[word] & ~slot->packed[word];
+    int count = dyn_count_in(missing, DYN_SEGMENT_WORDS);
     slot->missed += has_advanced ? count : 0;
     return count > MOST_MISSING || slot->missed > PACKING_COST;
 }
 
-/* Adds the slots that become due to `due`. */
-static dynattn_status plan_sequence(const dyn_step *step, dyn_step_item *item, int64_t *due) {
-    const dyn_job *job = &step->job;
+/* The segments of one item that are due to be packed. */
+typedef struct packing {
+    dyn_step *step;
+    dyn_step_item *item;
+    dyn_range segments; /* from the first to the last */
+} packing;
+
+static dynattn_status choose_segments(packing *p) {
+    const dyn_job *job = &p->step->job;
+    dyn_step_item *item = p->item;
     dynattn_sequence *sequence = item->sequence;
-    dyn_head head = dyn_head_of(job, item->index, 0);
-    int64_t kv_heads = job->problem.k.shape[1];
-    DYN_TRY(
-        dyn_sequence_adopt(sequence, &head, kv_heads, step->settings.reports_changes, item->keys));
-    sequence->changes += atomic_exchange(&sequence->found_changes, false);
+    sequence->changes += atomic_load(&item->found_changes);
     /* By the sequence's own length, so that neither padding nor its place in a batch changes a
      * draw, and a repeated step repeats its result. */
     item->seed = dyn_scramble(dyn_scramble(sequence->changes + 1) ^ (uint32_t)item->keys.end);
     bool has_advanced = item->seed != sequence->seed;
     sequence->seed = item->seed;
+    dyn_head head = dyn_head_of(job, item->index, 0);
     for (int segment = 0; segment < item->segments; segment++) {
-        dyn_slot *slot = dyn_slot_of(item, segment);
         uint64_t live[DYN_SEGMENT_WORDS];
         find_live_keys(job, item, &head, segment, live);
-        int64_t changed = atomic_load_explicit(&slot->changed, memory_order_relaxed);
-        if (changed) {
-            atomic_store(&slot->changed, 0);
-            changed = dyn_ceil_div(changed, kv_heads);
-        }
-        if (!needs_packing(slot, live, (int)changed, has_advanced))
+        if (!needs_packing(dyn_slot_of(item, segment), live, has_advanced))
             continue;
-        DYN_TRY(dyn_sequence_renew(sequence, slot, live));
-        ++*due;
+        DYN_TRY(dyn_sequence_renew(sequence, dyn_slot_of(item, segment), live));
+        p->segments = (dyn_range){p->segments.end ? p->segments.begin : segment, segment + 1};
     }
     return DYNATTN_OK;
 }
 
-typedef struct packing {
-    dyn_step *step;
-    const dyn_step_item *item;
-    dyn_range segments; /* from the first that is due to the last */
-} packing;
-
+/* A segment's first task hashes its keys, and each of the others packs one key head. */
 static void pack_task(void *argument, int worker, int64_t task) {
     const packing *p = argument;
     const dyn_job *job = &p->step->job;
-    int64_t kv_index = task % job->problem.k.shape[1];
-    int64_t segment = p->segments.begin + task / job->problem.k.shape[1];
+    int64_t tasks = job->problem.k.shape[1] + 1;
+    int64_t kv_index = task % tasks - 1, segment = p->segments.begin + task / tasks;
     const dyn_slot *slot = dyn_slot_of(p->item, segment);
     if (!slot->is_due)
         return;
+    dyn_step_worker *w = dyn_step_worker_at(p->step, worker);
+    if (kv_index < 0) {
+        uint32_t hashes[DYN_SEGMENT];
+        memset(slot->segments->hashes, 0, sizeof hashes);
+        int count = hash_packed_keys(w, p->item, segment, hashes);
+        for (int j = 0; j < count; j++)
+            slot->segments->hashes[w->sample.keys[j] % DYN_SEGMENT] = hashes[j];
+        return;
+    }
     dyn_head head = dyn_head_of(job, p->item->index, kv_index * dyn_group_size(job));
-    const dynattn_sequence *sequence = p->item->sequence;
-    dyn_pack_keys(&head, dyn_first_key(p->item, segment), slot->packed, &sequence->shape,
-                  dyn_step_worker_at(p->step, worker)->packing,
-                  dyn_segment_in(sequence, slot, kv_index));
+    dyn_pack_keys(&head, dyn_first_key(p->item, segment), slot->packed, w->packing,
+                  dyn_segment_in(p->item->sequence, slot, kv_index));
 }
 
-static void pack_due_segments(dyn_step *step, const dyn_step_item *item) {
-    packing p = {step, item, {0, item->segments}};
-    while (!dyn_slot_of(item, p.segments.begin)->is_due)
-        p.segments.begin++;
-    while (!dyn_slot_of(item, p.segments.end - 1)->is_due)
-        p.segments.end--;
-    dyn_run_tasks(&step->job.hooks, step->job.workers,
-                  (p.segments.end - p.segments.begin) * step->job.problem.k.shape[1], pack_task,
-                  &p);
+static dynattn_status pack_missing_keys(dyn_step *step, dyn_step_item *item) {
+    packing p = {step, item, {0, 0}};
+    dynattn_status status = choose_segments(&p);
+    /* Even after a failure, since the slots that are due already claim their keys. */
+    int64_t tasks = (p.segments.end - p.segments.begin) * (step->job.problem.k.shape[1] + 1);
+    if (tasks > 0)
+        dyn_run_shares(&step->job.hooks, step->job.workers, step->job.workers, tasks, pack_task,
+                       &p);
     for (int64_t segment = p.segments.begin; segment < p.segments.end; segment++)
         dyn_slot_of(item, segment)->is_due = false;
+    return status;
 }
 
 dynattn_status dyn_update_sequences(dyn_step *step) {
-    for (dyn_step_item *item = step->items; item < step->items + step->count; item++) {
-        if (!item->sequence)
-            continue;
-        int64_t due = 0;
-        dynattn_status status = plan_sequence(step, item, &due);
-        if (due > 0) /* even after a failure, since those slots already claim their keys */
-            pack_due_segments(step, item);
-        DYN_TRY(status);
-    }
+    const dyn_job *job = &step->job;
+    for (dyn_step_item *item = step->items; item < step->items + step->count; item++)
+        if (item->sequence)
+            DYN_TRY(dyn_sequence_adopt(item->sequence, &job->problem, item->keys));
+    if (step->tasks[DYN_CHECKING] > 0)
+        dyn_run_shares(&job->hooks, job->workers, job->workers, step->tasks[DYN_CHECKING],
+                       check_task, step);
+    for (dyn_step_item *item = step->items; item < step->items + step->count; item++)
+        if (item->sequence)
+            DYN_TRY(pack_missing_keys(step, item));
     return DYNATTN_OK;
 }

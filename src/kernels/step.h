@@ -4,7 +4,9 @@
 #include "kernels/shapes.h"
 
 enum {
-    DYN_STEP_BLOCK = 32, /* stored rows in one call of `scores` or `values` */
+    /* Fitted: stored rows in one call of `scores` or `values`. Two blocks must fit in the nearest
+     * cache, even where their stride crowds them into a few of its sets. */
+    DYN_STEP_BLOCK = 16,
     DYN_STEP_LANES = 16, /* sizes and counts are padded to this, the widest vector's floats */
     /* A key's code is 4 bits a channel. A cache line holds 8 channels of 16 keys: see
      * dyn_code_index(). */
@@ -12,6 +14,9 @@ enum {
     DYN_CODE_CHANNELS = 8,
     /* Derived: a 16-bit sum holds 32 products of a code and a query of up to this magnitude. */
     DYN_QUERY_LIMIT = 63,
+    /* Fitted: the most rows that share a sample. More would keep so many keys, for one row or
+     * another, that their products would cost more than sharing their loads saves. */
+    DYN_GROUP_ROWS = 16,
     DYN_QUERY_ROWS = 4, /* the most that `code_products` takes */
     /* A row's estimated weights for a segment are bf16 numbers. Word i has key i's in its low half,
      * and key (i + DYN_WEIGHT_WORDS)'s in its high half. */
@@ -30,7 +35,7 @@ typedef struct dyn_row_list {
     const char **rows;
     int count;
     int dtype, size;
-    int bytes; /* of each row, or 0 if they are not worth prefetching */
+    int bytes; /* of each row, or 0 if its numbers are not adjacent, or it need not be prefetched */
 } dyn_row_list;
 
 /* One query, rounded for one segment. A key whose code has the scale s, and the product x with the
@@ -72,6 +77,10 @@ typedef struct dyn_step_kernels {
 
     /* ---- Packing ---- */
 
+    /* Adds a hash of each row's bytes to its entry of `hashes`, and prefetches `ahead`. A change
+     * to a row escapes it about once in 2^32 times. */
+    void (*hash)(const dyn_row_list *list, const dyn_row_list *ahead, uint32_t seed,
+                 uint32_t *hashes);
     float (*squared_distance)(const float *a, const float *b, int size);
     /* sums += row - origin, and squares += (row - origin)^2 */
     void (*add_moments)(const float *row, const float *origin, int size, float *sums,
@@ -85,9 +94,10 @@ typedef struct dyn_step_kernels {
 
     dyn_rounded_query (*round_query)(const float *query, const float *mean, const float *deviations,
                                      int size, int8_t *rounded);
-    /* products[r][key] = rounded[r] . codes[key]. It prefetches as many codes from `ahead`. */
+    /* products[r][key] = rounded[r] . codes[key]. For each cache line of codes that it reads,
+     * it prefetches `rate` bytes, of at most 64, from `ahead` on. */
     void (*code_products)(const int8_t *rounded, int rows, int size, const uint8_t *codes,
-                          const uint8_t *ahead, int32_t *products);
+                          uintptr_t ahead, int rate, int32_t *products);
     /* Widens the keys' bf16 scales. From each bf16 ratio r, gives what must be added to the bits of
      * a bf16 weight to multiply it by about sqrt(max(r, 1)). */
     void (*unpack_keys)(const uint16_t *packed_scales, const uint16_t *ratios, float *scales,
@@ -103,10 +113,11 @@ typedef struct dyn_step_kernels {
 
     /* Sets a bit for each weight above `level`, clears the others, and returns their total. */
     float (*split_weights)(const uint32_t *weights, float level, uint64_t *heavy);
-    /* Over each x = weight * factors[segment] that is below 1, sums[0] is the sum of x (1 - x), and
-     * sums[1] that of x. It reads one cache line in `every`, which divides 16. */
-    void (*light_sums)(const uint32_t *weights, int64_t stride, const float *factors, int segments,
-                       int every, float sums[2]);
+    /* For each row, the sum over the keys of x^2 (1 / p - 1). Here x is the row's weight times its
+     * factor for the segment, and p is the highest x of any row, or 1 if that is less. Weights and
+     * factors are [segment][row]. It reads one cache line in `every`, which divides 16. */
+    void (*variances)(const uint32_t *weights, const float *factors, int rows, int segments,
+                      int every, float *sums);
     /* The highest of each key's weights[r] * factors[r], rounded up to a probability from 1 to
      * DYN_CERTAIN. The rows' weights are adjacent. */
     void (*probabilities)(const uint32_t *weights, const float *factors, int rows,

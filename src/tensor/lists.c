@@ -30,4 +30,5 @@ void dyn_copy_listed_rows(const dyn_matrix *m, float *copies, dyn_row_list *list
     list->rows[list->count] = list->rows[0];
     list->dtype = DYNATTN_F32;
     list->size = padded;
+    list->bytes = padded * (int)sizeof(float);
 }

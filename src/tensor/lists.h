@@ -29,3 +29,15 @@ static inline void dyn_prefetch_rows(const dyn_row_list *list) {
         dyn_prefetch(start - start % 64, list->bytes + (int64_t)(start % 64));
     }
 }
+
+/* Whether the same row of the next head lies nearer than the next row of the same head. */
+static inline bool dyn_heads_interleave(const dynattn_tensor *t) {
+    return t->shape[1] > 1 && t->stride[1] > 0 && t->stride[1] < t->stride[2];
+}
+
+/* Whether a row of every head, one after another, makes one longer row of a size that an int holds.
+ */
+static inline bool dyn_heads_adjoin(const dynattn_tensor *t) {
+    return t->stride[3] == 1 && t->stride[1] == t->shape[3] && t->shape[3] > 1 &&
+           t->shape[1] * t->shape[3] <= DYNATTN_MAX_LENGTH;
+}

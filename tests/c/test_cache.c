@@ -69,16 +69,16 @@ TEST(a_ring_of_keys_stays_right_and_sparse) {
     }
 }
 
-TEST(a_new_prompt_is_noticed_and_then_packed) {
+TEST(a_new_prompt_is_noticed) {
     dynattn_problem p = peaked_problem(2, 1, KEYS, SIZE);
     dynattn_sequence *sequence = new_sequence();
     dynattn_options o = step_options(&sequence, false);
     dynattn_stats stats = dynattn_default_stats();
     attend(&p, &o, NULL);
     replace_keys_from(&p, 0);
-    dynattn_tensor output = attend(&p, &o, &stats);
-    assert_non_null(strstr(stats.note, "changed"));
-    assert_near(judge(&p, NULL, &output).error, 0, 1e-4);
+    dynattn_tensor exact = attend_exactly(&p), output = attend(&p, &o, &stats);
+    assert_true(strstr(stats.note, "changed") && density_of(&stats) < 0.5);
+    assert_near(compare_rows(&output, &exact).worst, 0, 2 * o.tolerance);
     attend(&p, &o, &stats);
     assert_true(!*stats.note && density_of(&stats) < 0.5);
     dynattn_sequence_destroy(sequence);

@@ -13,7 +13,7 @@ enum { CODE_VECS = 2, OCTETS_A_TOTAL = 8 };
 typedef uint32_t code_words __attribute__((vector_size(4 * LANES)));
 
 DYN_INLINE void code_patch(const int rows, const int8_t *rounded, int size, const uint8_t *codes,
-                           const uint8_t *ahead, int key, int first_octet, int32_t *products) {
+                           uintptr_t ahead, int rate, int key, int first_octet, int32_t *products) {
     const int octets = size / DYN_CODE_CHANNELS;
     const int64_t start = dyn_code_index(octets, key, 0);
     const int64_t apart = dyn_code_index(octets, LANES, 0);
@@ -26,7 +26,7 @@ DYN_INLINE void code_patch(const int rows, const int8_t *rounded, int size, cons
             int64_t at = start + v * apart + octet * 4 * DYN_CODE_KEYS;
             memcpy(&words[v], codes + at, sizeof *words);
             if (v * LANES % DYN_CODE_KEYS == 0)
-                __builtin_prefetch(ahead + at, 0, 2);
+                dyn_prefetch(ahead + (uintptr_t)(at * rate >> 6), 1);
         }
         DYN_UNROLL for (int half = 0; half < 2; half++) {
             const code_words nibbles[] = {words[0] >> 4 * half & 0x0F0F0F0F,
@@ -54,22 +54,22 @@ DYN_INLINE void code_patch(const int rows, const int8_t *rounded, int size, cons
 }
 
 DYN_INLINE void code_rows(const int rows, const int8_t *rounded, int size, const uint8_t *codes,
-                          const uint8_t *ahead, int32_t *products) {
+                          uintptr_t ahead, int rate, int32_t *products) {
     for (int key = 0; key < DYN_SEGMENT; key += CODE_VECS * LANES) {
-        code_patch(rows, rounded, size, codes, ahead, key, 0, products);
+        code_patch(rows, rounded, size, codes, ahead, rate, key, 0, products);
         for (int octet = OCTETS_A_TOTAL; octet < size / DYN_CODE_CHANNELS; octet += OCTETS_A_TOTAL)
-            code_patch(rows, rounded, size, codes, ahead, key, octet, products);
+            code_patch(rows, rounded, size, codes, ahead, rate, key, octet, products);
     }
 }
 
 static void code_products(const int8_t *rounded, int rows, int size, const uint8_t *codes,
-                          const uint8_t *ahead, int32_t *products) {
+                          uintptr_t ahead, int rate, int32_t *products) {
     if (rows == 1)
-        code_rows(1, rounded, size, codes, ahead, products);
+        code_rows(1, rounded, size, codes, ahead, rate, products);
     else if (rows == 2)
-        code_rows(2, rounded, size, codes, ahead, products);
+        code_rows(2, rounded, size, codes, ahead, rate, products);
     else if (rows == 3)
-        code_rows(3, rounded, size, codes, ahead, products);
+        code_rows(3, rounded, size, codes, ahead, rate, products);
     else
-        code_rows(DYN_QUERY_ROWS, rounded, size, codes, ahead, products);
+        code_rows(DYN_QUERY_ROWS, rounded, size, codes, ahead, rate, products);
 }

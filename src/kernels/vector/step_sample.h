@@ -12,6 +12,8 @@ enum { BF16_OCTAVE = 128, BF16_ONE = 127 * BF16_OCTAVE, WEIGHT_OCTAVES = 60 };
  */
 #define ROUNDER 0x1.8p23F
 
+typedef uint32_t four_words __attribute__((vector_size(16)));
+
 DYN_INLINE vec magnitude_of(vec x) {
     return vec_of_bits(bits_of_vec(x) & 0x7FFFFFFF);
 }
@@ -25,6 +27,53 @@ DYN_INLINE float highest_lane(vec x) {
         }
     }
     return lanes[0];
+}
+
+/* Shifts on both sides of the product, so that flipping signs does not cancel in a sum of these. */
+DYN_INLINE lane_bits mix_bits(lane_bits x) {
+    x = (x ^ x >> 16) * 0x85EBCA6BU;
+    return x ^ x >> 15;
+}
+
+DYN_INLINE uint32_t total_of_bits(lane_bits x) {
+    four_words parts[(LANES + 3) / 4] = {0};
+    memcpy(parts, &x, sizeof x);
+    four_words a = parts[0];
+    DYN_UNROLL for (int i = 1; i < LANES / 4; i++) a += parts[i];
+    a += (four_words){a[2], a[3], a[0], a[1]};
+    a += (four_words){a[1], a[0], a[3], a[2]};
+    return a[0];
+}
+
+static void hash_rows(const dyn_row_list *list, const dyn_row_list *ahead, uint32_t seed,
+                      uint32_t *hashes) {
+    const int width = sizeof(lane_bits), bytes = list->bytes;
+    uint32_t words[LANES];
+    for (uint32_t lane = 0; lane < LANES; lane++)
+        words[lane] = dyn_scramble(seed * LANES + lane + 1);
+    const lane_bits salts = load_lane_bits(words);
+    for (int j = 0; j < list->count; j++) {
+        const char *row = list->rows[j];
+        uintptr_t next = (uintptr_t)(j < ahead->count ? ahead->rows[j] : row);
+        lane_bits sum = {0}, salt = salts;
+        int at = 0;
+        for (; at + 2 * width <= bytes; at += 2 * width) {
+            dyn_prefetch(next + (uintptr_t)at, 2 * width);
+            sum += mix_bits(load_lane_bits(row + at) + salt);
+            sum += mix_bits(load_lane_bits(row + at + width) - salt);
+            salt += 0x9E3779B9U;
+        }
+        for (; at < bytes; at += width, salt += 0x9E3779B9U) {
+            lane_bits last = {0};
+            if (bytes >= width) /* which may overlap the one before */
+                last = load_lane_bits(row + dyn_min(at, bytes - width));
+            else
+                memcpy(&last, row, (size_t)bytes);
+            dyn_prefetch(next + (uintptr_t)at, 1);
+            sum += mix_bits(last + salt);
+        }
+        hashes[j] += total_of_bits(sum);
+    }
 }
 
 static float squared_distance(const float *a, const float *b, int size) {
@@ -47,7 +96,6 @@ static void add_moments(const float *row, const float *origin, int size, float *
 
 static float encode_key(float *row, const float *mean, const float *inverse_deviations, int size,
                         uint8_t *codes) {
-    typedef uint32_t four_words __attribute__((vector_size(16)));
     vec largest = vec_set(0x1p-20F);
     for (int c = 0; c < size; c += LANES) {
         vec z = (vec_load(row + c) - vec_load(mean + c)) * vec_load(inverse_deviations + c);
@@ -99,8 +147,11 @@ static dyn_rounded_query round_query(const float *restrict query, const float *r
 static void unpack_keys(const uint16_t *restrict packed_scales, const uint16_t *restrict ratios,
                         float *restrict scales, uint32_t *restrict boosts) {
     for (int key = 0; key < DYN_SEGMENT; key++) {
-        scales[key] = dyn_from_bf16(packed_scales[key]);
-        boosts[key] = (uint16_t)(ratios[key] > BF16_ONE ? ratios[key] - BF16_ONE : 0) / 2;
+        int32_t above_one = ratios[key] - BF16_ONE;
+        boosts[key] = (uint32_t)(above_one > 0 ? above_one : 0) / 2;
+    }
+    for (int key = 0; key < DYN_SEGMENT; key += LANES) {
+        vec_store(scales + key, vec_load_bf16((const char *)(packed_scales + key)));
     }
 }
 
@@ -182,26 +233,39 @@ static float split_weights(const uint32_t *weights, float level, uint64_t *heavy
     return vec_total(light);
 }
 
-static void light_sums(const uint32_t *weights, int64_t stride, const float *factors, int segments,
-                       int every, float sums[2]) {
-    const vec one = vec_set(1);
-    vec variance = vec_set(0), mass = variance;
-    for (int segment = 0; segment < segments; segment++, weights += stride) {
-        const vec factor = vec_set(factors[segment]);
-        /* The first line differs between segments, so that no period in the keys hides from it. */
-        for (int line = segment & (every - 1); line < DYN_WEIGHT_WORDS / 16; line += every) {
-            _Pragma("GCC unroll 4") for (int i = 0; i < 16; i += LANES) {
-                lane_bits words = load_lane_bits(weights + 16 * line + i);
-                vec low = low_weights(words) * factor, high = high_weights(words) * factor;
-                low = vec_zero_below(low, one, low);
-                high = vec_zero_below(high, one, high);
-                variance += vec_fma(low, one - low, high * (one - high));
-                mass += low + high;
-            }
-        }
+/* LANES words of each row's weights. The floor keeps squares from being slow subnormal numbers. */
+DYN_INLINE void add_variances(const uint32_t *weights, const float *factors, int rows, vec *sums) {
+    const vec one = vec_set(1), least = vec_set(0x1p-30F);
+    vec low[DYN_GROUP_ROWS], high[DYN_GROUP_ROWS];
+    vec low_chance = least, high_chance = least;
+    for (int r = 0; r < rows; r++) {
+        lane_bits words = load_lane_bits(weights + r * DYN_WEIGHT_WORDS);
+        low[r] = vec_max(low_weights(words) * vec_set(factors[r]), least);
+        high[r] = vec_max(high_weights(words) * vec_set(factors[r]), least);
+        low_chance = vec_max(low[r], low_chance);
+        high_chance = vec_max(high[r], high_chance);
     }
-    sums[0] = vec_total(variance);
-    sums[1] = vec_total(mass);
+    vec low_odds = vec_max(one / low_chance - one, vec_set(0));
+    vec high_odds = vec_max(one / high_chance - one, vec_set(0));
+    for (int r = 0; r < rows; r++)
+        sums[r] += vec_fma(low[r] * low_odds, low[r], high[r] * high_odds * high[r]);
+}
+
+static void group_variances(const uint32_t *weights, const float *factors, int rows, int segments,
+                            int every, float *totals) {
+    vec sums[DYN_GROUP_ROWS];
+    for (int r = 0; r < rows; r++)
+        sums[r] = vec_set(0);
+    for (int segment = 0; segment < segments; segment++) {
+        /* The first line differs between segments, so that no period in the keys hides from it. */
+        for (int line = segment & (every - 1); line < DYN_WEIGHT_WORDS / 16; line += every)
+            for (int i = 0; i < 16; i += LANES)
+                add_variances(weights + 16 * line + i, factors, rows, sums);
+        weights += rows * DYN_WEIGHT_WORDS;
+        factors += rows;
+    }
+    for (int r = 0; r < rows; r++)
+        totals[r] = vec_total(sums[r]);
 }
 
 DYN_INLINE void store_probabilities(vec chances, int32_t *at) {
@@ -267,6 +331,7 @@ static void fill_step_kernels(dyn_step_kernels *kernels) {
     kernels->scores = step_scores;
     kernels->values = step_values;
     kernels->weigh = step_weigh;
+    kernels->hash = hash_rows;
     kernels->squared_distance = squared_distance;
     kernels->add_moments = add_moments;
     kernels->encode_key = encode_key;
@@ -275,7 +340,7 @@ static void fill_step_kernels(dyn_step_kernels *kernels) {
     kernels->estimate = estimate_scores;
     kernels->encode_weights = encode_weights;
     kernels->split_weights = split_weights;
-    kernels->light_sums = light_sums;
+    kernels->variances = group_variances;
     kernels->probabilities = inclusion_probabilities;
     kernels->draw = draw_strata;
 }

@@ -90,6 +90,35 @@ static void check_weigh(const dyn_kernels *k) {
         assert_near(found[i], expected[i], 1e-5 * expected[i]);
 }
 
+/* Row 0 has a copy, and then copies with a bit flipped, two words swapped and two signs flipped. */
+static void check_hash(const dyn_kernels *k) {
+    int bytes = draw_size(128, 2, 300);
+    const uint8_t *original = (const uint8_t *)draw_floats(bytes, 1);
+    uint8_t *rows[DYN_STEP_BLOCK + 1];
+    for (int j = 0; j <= DYN_STEP_BLOCK; j++)
+        rows[j] = copy_of(original, (size_t)bytes);
+    for (int j = 2; j < DYN_STEP_BLOCK; j++) {
+        int64_t first = random_below(bytes / 4 + (bytes < 4)) * 4,
+                second = (first + 32) % (bytes / 4 * 4 + (bytes < 4));
+        if (j % 3 == 0 || first == second) {
+            rows[j][random_below(bytes)] ^= (uint8_t)(1 << random_below(8));
+        } else if (j % 3 == 1) {
+            memcpy(rows[j] + first, original + second, 4);
+            memcpy(rows[j] + second, original + first, 4);
+        } else {
+            rows[j][first + 3] ^= 0x80;
+            rows[j][second + 3] ^= 0x80;
+        }
+    }
+    dyn_row_list list = {(const char **)rows, DYN_STEP_BLOCK, DYNATTN_F32, 0, bytes};
+    freeze_fixtures();
+    uint32_t hashes[DYN_STEP_BLOCK] = {0, 7};
+    CALL(k->step.hash(&list, &list, 3, hashes));
+    assert_true(hashes[1] == hashes[0] + 7);
+    for (int j = 2; j < DYN_STEP_BLOCK; j++)
+        assert_true(hashes[j] != hashes[0]);
+}
+
 static void check_squared_distance(const dyn_kernels *k) {
     int size = draw_padded(64, 576);
     const float *a = draw_floats(size, 1), *b = draw_floats(size, 1);
@@ -168,7 +197,7 @@ static void check_code_products(const dyn_kernels *k) {
         codes[i] = (uint8_t)(extreme ? 255 : random_below(256));
     freeze_fixtures();
     int32_t *products = (int32_t *)draw_floats(rows * DYN_SEGMENT, 1);
-    CALL(k->step.code_products(rounded, rows, size, codes, codes, products));
+    CALL(k->step.code_products(rounded, rows, size, codes, (uintptr_t)codes, 40, products));
     for (int i = 0; i < rows * DYN_SEGMENT; i++) {
         int sum = 0;
         for (int c = 0; c < size; c++)
@@ -269,25 +298,30 @@ static void check_split_weights(const dyn_kernels *k) {
     assert_near(found, light, 0.005 * light);
 }
 
-static void check_light_sums(const dyn_kernels *k) {
-    int segments = draw_size(8, 1, 9), every = timing ? 4 : PICK(1, 2, 4);
-    const uint32_t *weights = draw_weights(2 * segments - 1);
-    float *factors = draw_floats(segments, 0), sums[2] = {0};
-    for (int s = 0; s < segments; s++)
-        factors[s] = ldexpf(0.75F, (int)random_below(12));
+static void check_variances(const dyn_kernels *k) {
+    int rows = draw_size(4, 1, DYN_GROUP_ROWS), segments = draw_size(8, 1, 4);
+    int every = timing ? 4 : PICK(2, 4, 8);
+    const uint32_t *weights = draw_weights(segments * rows);
+    const float *factors = draw_between(segments * rows, 0.1F, 3);
     freeze_fixtures();
-    CALL(k->step.light_sums(weights, 2 * DYN_WEIGHT_WORDS, factors, segments, every, sums));
-    double variance = 0, mass = 0;
+    float *sums = draw_floats(rows, 1);
+    CALL(k->step.variances(weights, factors, rows, segments, every, sums));
+    double expected[DYN_GROUP_ROWS] = {0}, slack[DYN_GROUP_ROWS] = {0};
     for (int i = 0; i < segments * DYN_SEGMENT; i++) {
         int s = i / DYN_SEGMENT, key = i % DYN_SEGMENT;
-        double x = weight_of(weights + 2 * s * DYN_WEIGHT_WORDS, key) * factors[s];
-        if (x < 1 && key / 16 % every == s % every) {
-            variance += x * (1 - x);
-            mass += x;
+        double x[DYN_GROUP_ROWS], p = 0;
+        for (int r = 0; r < rows; r++) {
+            x[r] =
+                weight_of(weights + (s * rows + r) * DYN_WEIGHT_WORDS, key) * factors[s * rows + r];
+            p = fmax(p, x[r]);
+        }
+        for (int r = 0; r < rows && key / 16 % every == s % every; r++) {
+            expected[r] += p < 1 ? x[r] * x[r] * (1 / p - 1) : 0;
+            slack[r] += 0.006 * x[r] * x[r] / p;
         }
     }
-    assert_near(sums[0], variance, 0.005 * mass);
-    assert_near(sums[1], mass, 0.005 * mass);
+    for (int r = 0; r < rows; r++)
+        assert_near(sums[r], expected[r], slack[r] + 1e-6);
 }
 
 static void check_probabilities(const dyn_kernels *k) {
@@ -342,6 +376,7 @@ static void check_draw(const dyn_kernels *k) {
 const slot step_slots[] = {SLOT(step.scores, check_scores),
                            SLOT(step.values, check_values),
                            SLOT(step.weigh, check_weigh),
+                           SLOT(step.hash, check_hash),
                            SLOT(step.squared_distance, check_squared_distance),
                            SLOT(step.add_moments, check_add_moments),
                            SLOT(step.encode_key, check_encode_key),
@@ -351,7 +386,7 @@ const slot step_slots[] = {SLOT(step.scores, check_scores),
                            SLOT(step.estimate, check_estimate),
                            SLOT(step.encode_weights, check_encode_weights),
                            SLOT(step.split_weights, check_split_weights),
-                           SLOT(step.light_sums, check_light_sums),
+                           SLOT(step.variances, check_variances),
                            SLOT(step.probabilities, check_probabilities),
                            SLOT(step.draw, check_draw),
                            {0}};
