@@ -90,25 +90,33 @@ static bool sees_any(const dyn_rows *panel, const int32_t *keys, int count) {
  * Horvitz-Thompson estimate of the variance is W^2 (1 - p) distance^2, and rounding adds to the
  * 1 - p. Returns whether any key has a share. */
 static bool find_factors(const dyn_softmax *softmax, const dyn_block *block,
-                         dyn_key_factors *factors) {
+                         dyn_key_factors *restrict factors) {
     const dyn_key_summary *summaries = softmax->head->packed->summaries;
+    const float *restrict inverses = block->inverse_probabilities;
+    const int count = block->count;
+    dyn_key_summary keys[DYN_BLOCK];
+    for (int j = 0; j < count; j++)
+        keys[j] = summaries[block->keys[j]];
     int inexact = block->in_bytes;
-    for (int j = 0; j < block->count; j++) {
-        factors->inverse_probabilities[j] = block->inverse_probabilities[j];
-        factors->row_variances[j] = 1 - 1 / block->inverse_probabilities[j];
-        inexact |= block->inverse_probabilities[j] != 1;
+    for (int j = 0; j < count; j++) {
+        factors->inverse_probabilities[j] = inverses[j];
+        factors->row_variances[j] = 1 - 1 / inverses[j];
+        inexact |= inverses[j] != 1;
     }
-    float of_step = (float)softmax->head->value_size / 12;
-    for (int j = 0; j < block->count && block->in_bytes; j++) {
-        const dyn_key_summary *key = summaries + block->keys[j];
-        float relative = factors->row_variances[j] += dyn_score_variance(softmax->rounding, key);
-        factors->key_variances[j] = (relative + DYN_WEIGHT_VARIANCE) * key->value_squares +
-                                    of_step * key->value_step * key->value_step;
-        factors->value_steps[j] = key->value_step;
+    if (!block->in_bytes) {
+        for (int j = 0; j < count; j++)
+            factors->key_variances[j] = factors->row_variances[j] * keys[j].value_squares;
+        return inexact;
     }
-    for (int j = 0; j < block->count && !block->in_bytes; j++)
-        factors->key_variances[j] =
-            factors->row_variances[j] * summaries[block->keys[j]].value_squares;
+    const dyn_query_rounding queries = softmax->rounding;
+    const float of_step = (float)softmax->head->value_size / 12;
+    for (int j = 0; j < count; j++) {
+        float relative = factors->row_variances[j] +=
+            dyn_score_variance(queries, keys[j].key_step, keys[j].key_squares);
+        factors->key_variances[j] = (relative + DYN_WEIGHT_VARIANCE) * keys[j].value_squares +
+                                    of_step * keys[j].value_step * keys[j].value_step;
+        factors->value_steps[j] = keys[j].value_step;
+    }
     return inexact;
 }
 
@@ -117,12 +125,13 @@ static void weigh(dyn_softmax *softmax, dyn_panel_block *b, const dyn_key_factor
                   bool in_bytes) {
     const dyn_execute_kernels *kernels = &softmax->head->kernels->execute;
     dyn_row_sums rows = dyn_row_sums_from(&softmax->sums, b->first);
-    memset(b->sums.shrink, 0, sizeof b->sums.shrink);
-    if (softmax->is_inexact)
+    if (softmax->is_inexact) {
         kernels->weigh_sample(softmax->scores, b->reached, factors, in_bytes, &rows, &b->sums);
-    else
-        kernels->panel_softmax(softmax->scores, b->rows, b->reached, rows.maxima, rows.sums,
-                               b->sums.shrink);
+        return;
+    }
+    memset(b->sums.shrink, 0, sizeof b->sums.shrink); /* for the lanes that the kernel skips */
+    kernels->panel_softmax(softmax->scores, b->rows, b->reached, rows.maxima, rows.sums,
+                           b->sums.shrink);
 }
 
 /* Takes up the panel that starts at this row of the tile. Returns whether it sees any key. */

@@ -44,7 +44,7 @@ typedef struct dyn_execute_kernels {
     void (*panel_softmax)(float *scores, int rows, int count, float *maxima, float *sums,
                           float *shrink);
     /* The same for a sample, in every lane. It leaves W, and updates all the sums. For a block
-     * `in_bytes`, the exponential is within 0.3%, and W is left times the value's step. */
+     * `in_bytes`, the exponential is within 1.1%, and W is left times the value's step. */
     void (*weigh_sample)(float *scores, int count, const dyn_key_factors *factors, bool in_bytes,
                          const dyn_row_sums *rows, dyn_block_sums *block);
     /* For each lane's o = outputs / sums, or 0 with no sum: |o|^2 and |o - centre|^2. */

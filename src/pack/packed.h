@@ -46,11 +46,13 @@ typedef struct dyn_query_rounding {
     float squares, step_squared;
 } dyn_query_rounding;
 
-/* The variance that bytes add to a score. Rounding adds step^2 / 12 to each element. */
-static inline float dyn_score_variance(dyn_query_rounding queries, const dyn_key_summary *key) {
-    return (queries.step_squared * key->key_squares +
-            queries.squares * key->key_step * key->key_step) *
-           (1 / 12.0F);
+/* The variance that bytes add to a score. Rounding adds step^2 / 12 to each element, and the rough
+ * exponential counts as an error of up to 0.011. */
+static inline float dyn_score_variance(dyn_query_rounding queries, float key_step,
+                                       float key_squares) {
+    return (queries.step_squared * key_squares + queries.squares * key_step * key_step) *
+               (1 / 12.0F) +
+           0.011F * 0.011F;
 }
 
 /* Derived: a bound on the variance that rounding adds to a block's weights, as a share of their

@@ -153,6 +153,9 @@ dynattn_status dyn_run(dyn_call *call, dynattn_stats *stats) {
         w.most_rows = dyn_max(w.most_rows, head.rows);
         w.most_keys = dyn_max(w.most_keys, head.rows ? head.keys : 0);
     }
+    /* With no mask to outline, the plan can already know the tolerance. */
+    if (!call->job.problem.mask.data && !call->job.problem.bias.data)
+        dyn_settle(&call->job, &call->settings);
     w.plan = call->selector->plan(&call->job, &call->settings);
     if (w.plan.predicts)
         w.plan.packs |= call->settings.prediction.predictor->packs;

@@ -1,12 +1,13 @@
 /* The one tile loop: selector, queue, consumer. */
 #include "run/call.h"
 
-static dyn_references references_of(dyn_track *track) {
+static dyn_references references_of(dyn_track *track, bool measures) {
     dyn_softmax *softmax = &track->receiver.softmax;
     int64_t blocks = track->exact.blocks + track->light.blocks;
-    if (track->tile.sampled && blocks != track->measured_blocks)
+    if (measures && track->tile.sampled && blocks != track->measured_blocks) {
         dyn_softmax_measure(softmax);
-    track->measured_blocks = blocks;
+        track->measured_blocks = blocks;
+    }
     return (dyn_references){.sums = &softmax->sums,
                             .output_squares = softmax->output_squares,
                             .offset_squares = softmax->offset_squares,
@@ -52,7 +53,7 @@ static void end_search(const dyn_call *call, dyn_worker *worker, dyn_track *trac
     track->running = false;
     if (!call->selector->accepts)
         return;
-    const dyn_references references = references_of(track);
+    const dyn_references references = references_of(track, true);
     if (call->selector->accepts(&track->selection, &references))
         return;
     track->selection.attempt++;
@@ -60,7 +61,7 @@ static void end_search(const dyn_call *call, dyn_worker *worker, dyn_track *trac
 }
 
 static void continue_tile(const dyn_call *call, dyn_worker *worker, dyn_track *track) {
-    const dyn_references references = references_of(track);
+    const dyn_references references = references_of(track, !track->tile.settled);
     bool more = call->selector->next(&track->selection, &references, &track->tile);
     dyn_lap(&worker->watch, DYN_SELECT);
     if (!more) {
@@ -78,7 +79,7 @@ static void finish_tile(const dyn_call *call, dyn_worker *worker, dyn_track *tra
     dyn_receiver *receiver = &track->receiver;
     worker->counts[2 * worker->unit.head->index + 1] += receiver->softmax.kept;
     if (receiver->counts && track->tile.sampled && receiver->softmax.is_inexact) {
-        const dyn_references references = references_of(track);
+        const dyn_references references = references_of(track, true);
         tally_errors(&references, track->tile.rows.rows, worker);
     }
     call->consumer->finish(receiver);

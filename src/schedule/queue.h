@@ -21,6 +21,7 @@ typedef struct dyn_tile {
     dyn_keys light_keys; /* these run in bytes, and are never among a tile's first keys */
     bool urgent;         /* `keys` should run now, and not wait to fill a block */
     bool adaptive;       /* more keys follow, which depend on the weight of those before them */
+    bool settled;        /* but those still to come no longer depend on it */
     bool sampled;        /* its blocks have inverse probabilities */
     /* The rest are for consumers that attend. See dyn_softmax for the first two. */
     const float *known_scores;

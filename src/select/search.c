@@ -10,13 +10,18 @@ enum {
     FEWEST_ROWS = 48   /* rows for each key head that repay packing */
 };
 
+/* The keys that a whole head must see. A sample to a low tolerance keeps more of them. */
+static int64_t fewest_for_head(const dyn_settings *settings) {
+    return !settings->samples ? FEWEST_KEYS : FEWEST_KEYS * (settings->tolerance < 0.04F ? 4 : 2);
+}
+
 /* Why sparsity cannot pay for this head, or NULL. Only its shape decides. */
 static const char *why_dense(const dyn_job *job, const dyn_settings *settings,
                              const dyn_head *head) {
     if (!settings->may_fall_back)
         return NULL;
     dyn_range reach = dyn_reach(head, 0, head->rows);
-    if (dyn_min(reach.end - reach.begin, head->before + head->after) <= FEWEST_KEYS)
+    if (dyn_min(reach.end - reach.begin, head->before + head->after) <= fewest_for_head(settings))
         return "too few visible keys to repay an estimate";
     if (head->rows <= DYNATTN_MAX_STEP_ROWS || head->rows * dyn_group_size(job) < FEWEST_ROWS)
         return "too few rows to repay packing the keys";
@@ -145,8 +150,12 @@ bool dyn_search_advance(dyn_search *s) {
     return true;
 }
 
+bool dyn_search_gave_up(const dyn_search *s) {
+    return s->flat_streak >= FLAT_STREAK;
+}
+
 bool dyn_search_estimates(const dyn_search *s) {
-    return s->candidate_count > 0 && s->flat_streak < FLAT_STREAK;
+    return s->candidate_count > 0 && !dyn_search_gave_up(s);
 }
 
 bool dyn_search_is_flat(dyn_search *s, const dyn_settings *settings, int needed) {

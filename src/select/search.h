@@ -38,6 +38,9 @@ int64_t dyn_search_position(const dyn_search *search);
 /* Takes up the next segment, or returns false past the last. */
 bool dyn_search_advance(dyn_search *search);
 
+/* Whether the scores are so flat that the rest of the tile runs dense. */
+bool dyn_search_gave_up(const dyn_search *search);
+
 /* Whether the segment is worth an estimate. If not, all its candidates stay. */
 bool dyn_search_estimates(const dyn_search *search);
 

@@ -12,9 +12,8 @@
 #define MOST_ROUNDING 1.0F
 /* Derived: the rounding of a query is common to all keys, and need not average out. It is about
  * half of a score's error, and moves an output by at most about that. So a score's error may be up
- * to this many tolerances; and under LEAST_BYTE_TOLERANCE no usual key would qualify. */
+ * to this many tolerances, and a tolerance under 0.005 rounds nothing. */
 #define MOST_SCORE_ERROR 2.0F
-#define LEAST_BYTE_TOLERANCE 0.01F
 /* Fitted: below this density the estimate costs more than the kept keys, so its
  * variance may grow in proportion, up to MOST_ROUGHNESS times. */
 #define USUAL_DENSITY 0.15F
@@ -84,29 +83,40 @@ static bool begin(dyn_selection *selection, int index, dyn_tile *tile) {
     return true;
 }
 
-/* Sorts the drawn keys into the two lists. Returns the highest ratio among them. */
-static float sort_by_precision(sampling *s, dyn_query_rounding queries, const dyn_drawn *drawn) {
+/* Sorts the drawn keys into the two lists. Returns whether one of them is urgent. */
+static bool sort_by_precision(sampling *s, dyn_query_rounding queries, const dyn_drawn *drawn) {
     int32_t first_key = (int32_t)s->search.first_key;
     const dyn_key_summary *summaries = s->search.tile.head->packed->summaries + first_key;
-    float most_error = s->tolerance < LEAST_BYTE_TOLERANCE ? 0 : MOST_SCORE_ERROR * s->tolerance;
-    float highest = 0;
-    int exact = 0, light = 0;
-    for (int i = 0; i < drawn->count; i++) {
+    const int count = drawn->count;
+    float ratios[DYN_SEGMENT], inverses[DYN_SEGMENT], steps[DYN_SEGMENT], squares[DYN_SEGMENT];
+    int32_t units[DYN_SEGMENT];
+    for (int i = 0; i < count; i++) {
         int j = drawn->keys[i];
-        float ratio = drawn->ratios[j];
-        float variance = dyn_score_variance(queries, summaries + j);
-        int is_light = (variance < most_error * most_error) &
-                       (ratio * ratio * (variance + DYN_WEIGHT_VARIANCE) < MOST_ROUNDING);
-        s->exact.keys[exact] = s->light.keys[light] = first_key + j;
-        s->exact.inverse_probabilities[exact] = s->light.inverse_probabilities[light] =
-            DYN_CERTAIN / (float)drawn->units[j];
-        light += is_light;
-        exact += !is_light;
-        highest = ratio > highest ? ratio : highest;
+        ratios[i] = drawn->ratios[j];
+        units[i] = drawn->units[j];
+        steps[i] = summaries[j].key_step;
+        squares[i] = summaries[j].key_squares;
+    }
+    const float most_error = MOST_SCORE_ERROR * s->tolerance;
+    int32_t is_light[DYN_SEGMENT];
+    int urgent = 0;
+    for (int i = 0; i < count; i++) {
+        float variance = dyn_score_variance(queries, steps[i], squares[i]);
+        is_light[i] = (variance < most_error * most_error) &
+                      (ratios[i] * ratios[i] * (variance + DYN_WEIGHT_VARIANCE) < MOST_ROUNDING);
+        inverses[i] = DYN_CERTAIN / (float)units[i];
+        urgent |= ratios[i] > URGENT_RATIO;
+    }
+    int exact = 0, light = 0;
+    for (int i = 0; i < count; i++) {
+        s->exact.keys[exact] = s->light.keys[light] = first_key + drawn->keys[i];
+        s->exact.inverse_probabilities[exact] = s->light.inverse_probabilities[light] = inverses[i];
+        light += is_light[i];
+        exact += 1 - is_light[i];
     }
     s->exact.count = exact;
     s->light.count = light;
-    return highest;
+    return urgent;
 }
 
 static dyn_keys keys_of(const dyn_search *search, const key_list *list) {
@@ -130,7 +140,7 @@ static bool sample_segment(dyn_selection *selection, const dyn_references *refer
     dyn_drawn drawn;
     head->kernels->predict.draw(margins, head->packed->log_distances + search->first_key,
                                 search->candidates, s->seed + (uint32_t)search->first_key, &drawn);
-    float highest = sort_by_precision(s, references->rounding, &drawn);
+    bool urgent = sort_by_precision(s, references->rounding, &drawn);
     int kept = s->exact.count + s->light.count;
     s->density += ((float)kept - s->density * (float)search->candidate_count) / (2 * DYN_SEGMENT);
     /* A key in bytes, with its estimate, costs about half of an exact one. */
@@ -139,7 +149,7 @@ static bool sample_segment(dyn_selection *selection, const dyn_references *refer
     dyn_budget_spend(&s->budget, search->candidate_count, kept);
     tile->keys = keys_of(search, &s->exact);
     tile->light_keys = keys_of(search, &s->light);
-    tile->urgent = highest > URGENT_RATIO;
+    tile->urgent = urgent;
     return true;
 }
 
@@ -152,6 +162,7 @@ static bool next(dyn_selection *selection, const dyn_references *references, dyn
         tile->keys = dyn_search_keys(&s->search, s->search.candidates);
         tile->light_keys = (dyn_keys){0};
         tile->urgent = false;
+        tile->settled = dyn_search_gave_up(&s->search);
     }
     return true;
 }

@@ -28,6 +28,6 @@ TEST(rounding_takes_a_small_part_of_the_tolerance_whatever_the_keys_offset) {
 }
 
 TEST(nothing_is_rounded_if_a_score_could_move_by_much_more_than_the_tolerance) {
-    assert_true(rounding_error(NULL, 0.009, 0, 3) < 1e-3);
+    assert_true(rounding_error(NULL, 0.005, 0, 3) < 2e-3);
     assert_true(rounding_error(NULL, 0.05, 0, 20) < 1e-3);
 }

@@ -160,7 +160,7 @@ void check_weigh_sample(const dyn_kernels *k) {
     dyn_block_sums block, plain_block;
     CALL(k->execute.weigh_sample(own, count, factors, in_bytes, &own_rows, &block));
     plain_weigh_sample(plain, count, factors, in_bytes, &plain_rows, &plain_block);
-    double error = in_bytes ? 3e-3 : 2e-5;
+    double error = in_bytes ? 1.1e-2 : 2e-5;
     assert_floats(own, plain, count * DYN_PANEL, 1e-20, error);
     assert_floats(sums, expected, 5 * DYN_PANEL, 1e-5, 2 * error);
     assert_floats(block.shrink, plain_block.shrink, DYN_PANEL, 1e-20, 2e-5);

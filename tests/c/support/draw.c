@@ -187,7 +187,7 @@ dynattn_options draw_options(const dynattn_problem *problem) {
         o.never_dense = !one_in(4);
         o.threshold = one_in(2) ? NAN : (double)PICK(0, 1, 30, 1000) / 100;
         /* Nothing is rounded at the first of these, whatever the head's factor. */
-        o.tolerance = isnan(o.threshold) && !one_in(4) ? PICK(3, 3, 50) / 1000.0 : NAN;
+        o.tolerance = isnan(o.threshold) && !one_in(4) ? PICK(1, 1, 50) / 1000.0 : NAN;
     }
     if (strcmp(o.method, "dsa") == 0) {
         int64_t rank = 1 + random_below(20);

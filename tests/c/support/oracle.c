@@ -150,7 +150,7 @@ double allowed_error(const dynattn_problem *p, const char *isa, int output_dtype
 
 double allowed_fused_error(const dynattn_problem *p, const dynattn_options *o, int output_dtype) {
     bool samples = (!o->method || strcmp(o->method, "tile") == 0) && isnan(o->threshold);
-    /* Light keys run in bytes from a tolerance of 0.01, and head_factors are drawn up to 3. */
+    /* Light keys run in bytes from a tolerance of 0.005, and head_factors are drawn up to 3. */
     double tolerance = (isnan(o->tolerance) ? 0.15 : o->tolerance) * (o->head_factors ? 3 : 1);
-    return allowed_error(p, o->isa, output_dtype) + (samples && tolerance >= 0.01 ? tolerance : 0);
+    return allowed_error(p, o->isa, output_dtype) + (samples && tolerance >= 0.005 ? tolerance : 0);
 }
