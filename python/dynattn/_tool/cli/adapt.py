@@ -82,13 +82,13 @@ def command(
     steps: Annotated[int, typer.Option(min=1, max=10**7, help="Training steps.")] = 100,
     tokens: Annotated[int, typer.Option(min=1, max=1 << 24, help="Tokens in a step.")] = 1024,
     rate: Annotated[
-        float, typer.Option(help="How far a step may move a weight, over its tensor's size.")
+        float, typer.Option(help="The learning rate, relative to each tensor's root mean square.")
     ] = 1e-3,
     bf16: Annotated[
         bool, typer.Option("--bf16", help="Train with bf16 products: faster on CPUs with them.")
     ] = False,
-    ratio: Annotated[float | None, typer.Option(help="As for train.", show_default="0.25")] = None,
-    random: Annotated[bool, typer.Option("--random", help="As for train.")] = False,
+    ratio: Annotated[float | None, typer.Option(help="The predictors' share of the width.", show_default="0.25")] = None,
+    random: Annotated[bool, typer.Option("--random", help="Leave the predictors' projection random.")] = False,
     resume: Annotated[
         Path | None,
         typer.Option(help="Keep a checkpoint in this file, and go on from it if it exists."),
@@ -97,7 +97,8 @@ def command(
 ) -> None:
     """Train a model through sparse attention to give what it gave with dense attention.
 
-    The dense model teaches, so labels only serve the scores. Data is read as by eval.
+    The dense model is the teacher, so labels are used only for the scores. The data is read as eval
+    reads it.
     """
     options = method_options(method, None, settings)
     fitting = _fitting(options, ratio, random)

@@ -86,7 +86,7 @@ def command(
     plot: Annotated[Path | None, typer.Option(help="Draw a .png, .svg or .pdf here.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Replay captured activations, and race dynattn against PyTorch."""
+    """Time dynattn against PyTorch on the activations in a capture."""
     options = method_options(method, threshold, settings, tolerance)
     guard_outputs([("--output", output, ()), ("--plot", plot, PICTURE_SUFFIXES)], [capture])
     captured = read_capture(capture)

@@ -120,12 +120,12 @@ def command(
     columns: Columns = None,
     image_size: ImageSize = None,
     seed: Annotated[
-        int | None, typer.Option(help="Of long-context's documents.", show_default="0")
+        int | None, typer.Option(help="The seed of long-context's documents.", show_default="0")
     ] = None,
     questions: Annotated[
         int | None,
         typer.Option(
-            min=1, help="Of each kind, in a long-context document.", show_default="up to 12"
+            min=1, help="Questions of each kind in a long-context document.", show_default="up to 12"
         ),
     ] = None,
     resume: Annotated[
@@ -143,24 +143,29 @@ def command(
 ) -> None:
     """Run a model dense and sparse, and report the quality lost and the time saved.
 
-    Examples run one at a time, without padding. Text, table and JSON files may be up to 1 GiB. In a
-    folder, texts end in .txt, .text, .md, .rst or .raw; other files are passed over.
+    Examples run one at a time, without padding. A text, table or JSON file may be up to 1 GiB. In a
+    folder, the texts are the files that end in .txt, .text, .md, .rst or .raw.
 
-    Tables: the first row names the columns, which tabs, commas or semicolons separate. The text is
-    sentence or text, one of GLUE's pairs, or the only other column. The label is label, labels,
-    target, class, sentiment or gold_label, and holds a class's number or name. Name others with
-    --columns, leaving LABEL empty if there is none. Regression and multi-label models are refused.
+    **Tables.** The first row names the columns, which are separated by tabs, commas or semicolons.
+    The text is the column named sentence or text, one of GLUE's pairs of columns, or the only
+    column besides the label. The label is the column named label, labels, target, class, sentiment
+    or gold_label, and holds a class's number or name. Name other columns with --columns, and leave
+    LABEL empty if there is none. Regression and multi-label models are refused.
 
-    Questions: a context longer than --length (384) is read in overlapping passages. The answer is
-    the best span of up to 30 tokens. The model may abstain only if some question has no answer.
+    **Questions.** A context longer than --length (384 by default) is read in overlapping passages.
+    The answer is the best span of up to 30 tokens. The model may abstain only if some question in
+    the file has no answer.
 
-    Images: subfolders named after the model's classes are the labels. Sounds: the first 30 s of
-    WAV, FLAC, Ogg or MP3, in one channel; Whisper's padding counts.
+    **Images and sounds.** Put images in subfolders named after the model's classes to label them.
+    Sounds may be WAV, FLAC, Ogg or MP3; their first 30 seconds are mixed to one channel. Whisper's
+    padding counts in the scores.
 
-    Features: of an encoder-decoder, only the encoder runs. In a folder, each text is one input. The
-    pooled vector is the class token, or the one that Sentence Transformers would use, or the mean.
+    **Features.** Only the encoder of an encoder-decoder runs. In a folder, each text is one input.
+    The pooled vector is the class token, the one that Sentence Transformers would use, or else the
+    mean of the tokens.
 
-    --resume refuses a file made with another model, data, options, type, thread count or release.
+    **Resuming.** --resume refuses a file that was made with another model, other data or options,
+    or another number of threads. Of a file from another release, it only prints the results.
     """
     options = method_options(method, threshold, settings, tolerance)
     options |= {"profile": str(profile)} if profile else {}
