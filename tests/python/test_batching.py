@@ -1,6 +1,7 @@
 """Transformers' continuous batching, and the caches that decoding follows."""
 
 import copy
+from collections import defaultdict
 
 import pytest
 import torch
@@ -30,7 +31,7 @@ MODELS = {
     "shared keys": ("Gemma4ForCausalLM", USUAL | SHARED),
     "hybrid": ("FalconH1ForCausalLM", USUAL | MAMBA),
 }
-IDS = torch.randint(5, 60, (3, 700), generator=torch.Generator().manual_seed(0))
+IDS = torch.randint(5, 60, (3, 1000), generator=torch.Generator().manual_seed(0))
 # The last shares its first pages with the first.
 PROMPTS = [IDS[0, :90], IDS[1, :3], IDS[2, :41], torch.cat([IDS[0, :50], IDS[1, :9]])]
 
@@ -100,18 +101,17 @@ def test_requests_that_wait_for_pages_and_reuse_them_stay_right():
 def test_a_sparse_request_gets_the_attention_that_it_would_alone(calls):
     model = build("llama")
     switch = dynattn.enable(model, tolerance=0.2)
-    serve(model, [IDS[0], IDS[1, :600]], tokens=3, num_blocks=96, max_batch_tokens=1024)
+    serve(model, [IDS[0], IDS[1, :900]], tokens=3, num_blocks=160, max_batch_tokens=1024)
     assert switch.stats.sparsity > 0
+    twins = defaultdict(dynattn.Sequence)  # each sees the calls of one request in one layer
     for (query, keys, values), given, output in (x for x in calls if x[1].get("packed")):
         assert len(set(given["sequences"])) == len(given["extents"])
-        for (first, last, _, count), pages in zip(
-            given["extents"], given["page_table"], strict=True
-        ):
+        requests = zip(given["extents"], given["page_table"], given["sequences"], strict=True)
+        for (first, last, _, count), pages, sequence in requests:
             k, v = (x[pages].transpose(0, 1).flatten(1, 2)[None, :, :count] for x in (keys, values))
             solo = {x: given[x] for x in ("is_causal", "alignment", "enable_gqa", "scale")}
-            alone = dynattn.attention(
-                query[:, :, first:last], k, v, **solo, tolerance=0.2, sequences=[dynattn.Sequence()]
-            )
+            solo |= {"tolerance": 0.2, "sequences": [twins[sequence]], "reports_changes": True}
+            alone = dynattn.attention(query[:, :, first:last], k, v, **solo)
             torch.testing.assert_close(output[:, :, first:last], alone, atol=1e-4, rtol=0)
 
 
@@ -146,23 +146,25 @@ def test_every_full_layer_decodes_with_a_summary(name, cache, calls):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("change", ["reset", "crop", "overwrite"])
-def test_a_static_cache_never_leaves_a_stale_summary(change, mode):
+def test_a_static_cache_never_leaves_a_stale_summary(change, mode, calls):
     model = build("llama")
-    switch = dynattn.enable(model, tolerance=0.2, never_dense=True)
+    dynattn.enable(model, tolerance=0.02, never_dense=True)
     with mode():
-        cache = hf.StaticCache(model.config, 720)
-        for part in IDS[:1].split(699, 1):
+        cache = hf.StaticCache(model.config, 1020)
+        for part in IDS[:1].split(999, 1):
             model(part, cache=cache)
         if change == "reset":
             cache.reset()
             model(IDS[1:2], cache=cache)
         elif change == "crop":
-            cache.crop(-400)
-            model(IDS[1:2, :400], cache=cache)
+            cache.crop(-800)
+            model(IDS[1:2, :800], cache=cache)
         else:
-            cache.layers[0].keys[:, :, 100:300] *= -1
-        fresh = copy.deepcopy(cache)
-        switch.layers.clear()
-        expected, found = (model(IDS[:1, :1], cache=x).logits for x in (fresh, cache))
-    assert switch.stats.paths == {"sparse": 4}
-    assert torch.equal(found, expected)
+            cache.layers[0].keys[:, :, 100:900] *= -1
+        calls.clear()
+        model(IDS[:1, :1], cache=cache)
+    assert [given["stats"].path for _, given, _ in calls] == ["sparse"] * 2
+    for operands, given, output in calls:
+        problem = {x: given[x] for x in ("extents", "enable_gqa", "scale")}
+        exact = dynattn.attention(*operands, **problem, method="dense")
+        assert (output - exact).norm() < 0.03 * exact.norm()

@@ -87,8 +87,12 @@ def command(
     bf16: Annotated[
         bool, typer.Option("--bf16", help="Train with bf16 products: faster on CPUs with them.")
     ] = False,
-    ratio: Annotated[float | None, typer.Option(help="The predictors' share of the width.", show_default="0.25")] = None,
-    random: Annotated[bool, typer.Option("--random", help="Leave the predictors' projection random.")] = False,
+    ratio: Annotated[
+        float | None, typer.Option(help="The predictors' share of the width.", show_default="0.25")
+    ] = None,
+    random: Annotated[
+        bool, typer.Option("--random", help="Leave the predictors' projection random.")
+    ] = False,
     resume: Annotated[
         Path | None,
         typer.Option(help="Keep a checkpoint in this file, and go on from it if it exists."),

@@ -125,7 +125,9 @@ def command(
     questions: Annotated[
         int | None,
         typer.Option(
-            min=1, help="Questions of each kind in a long-context document.", show_default="up to 12"
+            min=1,
+            help="Questions of each kind in a long-context document.",
+            show_default="up to 12",
         ),
     ] = None,
     resume: Annotated[
