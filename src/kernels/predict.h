@@ -10,15 +10,19 @@ enum {
     DYN_QUAD_BYTES = 4 * DYN_BUNDLE,
     DYN_KEY_OFFSET = 64,
     DYN_COLUMN_STRIDE =
-        DYN_SEGMENT + 16,      /* an odd number of cache lines, to spread over the sets */
-    DYN_ESTIMATE_LIMIT = 16383 /* bounds an integer estimate, so that 16 bits hold a margin */
+        DYN_SEGMENT + 16,       /* an odd number of cache lines, to spread over the sets */
+    DYN_ESTIMATE_LIMIT = 16383, /* bounds a remainder's sum, so that 16 bits hold a margin */
+    /* The mean query is summed over this many quads at a time. Those channels of a key are no
+     * longer than DYN_LONGEST_CHUNK, so that a sum fits 16 bits: 250 (127 + 4) < 2^15. */
+    DYN_MEAN_QUADS = 16,
+    DYN_LONGEST_CHUNK = 250
 };
 
 /* One segment's statistics, by place in its channel order. `step` is 0 in the padding. */
 typedef struct dyn_key_scales {
     const int32_t *order; /* the channel at each place */
     const float *centre, *step, *variance;
-    float norm; /* of the longest key, in levels */
+    float norm, top; /* the longest key's length and the highest level */
 } dyn_key_scales;
 
 /* One channel of a segment's keys. */
@@ -51,7 +55,7 @@ typedef struct dyn_split_queries {
 } dyn_split_queries;
 
 /* Those queries in integers, for one segment. A row's estimate of a key is
- *     offset[row] + (mean . key + remainder[row] . key) / gain,
+ *     offset[row] + mean . key / mean_gain + remainder[row] . key / gain,
  * with the remainder taken on the chosen quads only. A quad's four int8 factors make one word
  * when interleave is 4; when it is 2 they make two, each holding one pair twice. */
 typedef struct dyn_probe {
@@ -62,25 +66,11 @@ typedef struct dyn_probe {
     uint32_t *mean;      /* [quads][words] */
     uint32_t *remainder; /* [chosen_count][words][DYN_PANEL] */
     /* What each sum starts from. These cancel DYN_KEY_OFFSET, and may then take a handicap. */
-    int32_t mean_start, start[DYN_PANEL];
-    float gain, offset[DYN_PANEL];
+    int32_t *mean_starts; /* for each DYN_MEAN_QUADS quads */
+    int32_t start[DYN_PANEL];
+    float mean_gain, gain, offset[DYN_PANEL];
     float variance[DYN_PANEL]; /* the variance of a row's estimates about its true scores */
 } dyn_probe;
-
-/* Kernels pass over a bundle many times, so the processor's own prefetcher would not run far enough
- * ahead. These bytes may lie past the keys, where no pointer can. */
-static inline void dyn_prefetch_levels(const uint8_t *keys, int64_t first, int64_t bytes) {
-    dyn_prefetch((uintptr_t)keys + (uintptr_t)first, bytes);
-}
-
-/* While a patch of `rows` rows from `row` on meets `count` keys, it fetches its portion of the next
- * as many. */
-static inline void dyn_prefetch_next_keys(const dyn_probe *probe, const uint8_t *keys, int count,
-                                          int row, int rows) {
-    int64_t bytes = (int64_t)probe->quads * 4 * count;
-    int64_t portion = (bytes / (DYN_PANEL / rows) + 63) / 64 * 64;
-    dyn_prefetch_levels(keys, bytes + row / rows * portion, portion);
-}
 
 typedef struct dyn_predict_kernels {
     int interleave; /* channels of one key that lie side by side: 2 or 4 */
@@ -137,6 +127,11 @@ typedef struct dyn_predict_kernels {
      * such, and returns that lowest, all in the sums' units. Rounding and the limit favour keeping.
      */
     float (*handicap)(dyn_probe *probe, const float *thresholds);
-    /* For each key of `bundles` bundles, the largest of the rows' integer sums, starts included. */
-    void (*best_estimates)(const dyn_probe *probe, const uint8_t *keys, int bundles, float *best);
+    /* Each adds to `results`, for every key of `bundles` bundles: the mean's sum times gain /
+     * mean_gain; and the largest of the rows' sums. Sums include their starts. The first reads the
+     * levels in order, and so brings them near for the second. */
+    void (*mean_estimates)(const dyn_probe *probe, const uint8_t *keys, int bundles,
+                           float *results);
+    void (*best_estimates)(const dyn_probe *probe, const uint8_t *keys, int bundles,
+                           float *results);
 } dyn_predict_kernels;

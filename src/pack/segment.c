@@ -36,8 +36,12 @@ size_t dyn_segment_bytes(int head_size) {
 }
 
 dyn_key_scales dyn_segment_scales(const dyn_level_segment *segment) {
-    return (dyn_key_scales){array_of(segment, ORDER), array_of(segment, CENTRE),
-                            array_of(segment, STEP), array_of(segment, VARIANCE), segment->norm};
+    return (dyn_key_scales){array_of(segment, ORDER),
+                            array_of(segment, CENTRE),
+                            array_of(segment, STEP),
+                            array_of(segment, VARIANCE),
+                            segment->norm,
+                            segment->top};
 }
 
 const uint8_t *dyn_segment_levels(const dyn_level_segment *segment) {
@@ -99,9 +103,11 @@ static bool strike_distant_keys(packing *p) {
     return any;
 }
 
-/* The estimate's 16 bits are shared between keys and queries, so wider heads get fewer levels. */
+/* So that no DYN_MEAN_QUADS quads of a key are longer than DYN_LONGEST_CHUNK: 31 from size 64 up.
+ */
 static float top_level(int head_size) {
-    return fminf(fmaxf(floorf(250 / sqrtf((float)head_size)), 3), DYN_KEY_OFFSET - 1);
+    float channels = (float)dyn_min(head_size, 4 * DYN_MEAN_QUADS);
+    return fminf(floorf(DYN_LONGEST_CHUNK / sqrtf(channels)), DYN_KEY_OFFSET - 1);
 }
 
 /* Orders the channels by variance, so that the quads that a probe leaves out are all quiet. */
@@ -115,7 +121,7 @@ static void write_scales(const packing *p, dyn_level_segment *segment) {
     for (int c = 0; c < p->size; c++)
         ranks[c] =
             (int32_t)(dyn_bits_of_float(p->channels[c].variance) | (DYNATTN_MAX_HEAD_SIZE - 1)) - c;
-    float top = top_level(p->size);
+    float top = segment->top;
     for (int c = 0; c < p->size; c++) {
         int place = 0;
         for (int other = 0; other < p->size; other++)
@@ -133,7 +139,7 @@ static void write_levels(const packing *p, dyn_level_segment *segment) {
     uint8_t *levels = array_of(segment, ARRAYS);
     float squares[DYN_SEGMENT] = {0};
     for (int quad = 0; quad < segment->quads; quad++) {
-        dyn_quad_source source = {.top = top_level(p->size)};
+        dyn_quad_source source = {.top = segment->top};
         for (int i = 0, place = 4 * quad; i < 4; i++, place++) {
             source.columns[i] = p->columns + scales.order[place] * DYN_COLUMN_STRIDE;
             source.centres[i] = scales.centre[place];
@@ -157,6 +163,7 @@ void dyn_pack_levels(const dyn_kernels *kernels, float *columns, int head_size,
         measure_channels(&p);
     memset(segment, 0, HEADER_BYTES + ARRAYS * array_bytes(dyn_quads(head_size)));
     segment->quads = dyn_quads(head_size);
+    segment->top = top_level(head_size);
     for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
         segment->unpacked[word] = ~p.ordinary[word];
     write_scales(&p, segment);

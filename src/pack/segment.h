@@ -7,7 +7,7 @@
 /* Followed in memory by the arrays that dyn_segment_scales() and dyn_segment_levels() find. */
 typedef struct dyn_level_segment {
     int quads;
-    float norm; /* of the longest key, in levels */
+    float norm, top; /* the longest key's length and the highest level */
     /* Keys that have no estimate and are kept wherever they are visible: outliers, which would
      * coarsen the others' scale, and those that no query sees. */
     uint64_t unpacked[DYN_SEGMENT_WORDS];

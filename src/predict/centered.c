@@ -22,6 +22,7 @@ static void *reserve(const dyn_prediction *prediction, dyn_arena *arena) {
     s.probe.weights = dyn_take_zeros(arena, dyn_round_up(quads, 16), sizeof(float));
     s.probe.mean_steps = dyn_take(arena, 4 * quads, sizeof(float));
     s.probe.mean = dyn_take(arena, 2 * quads, sizeof(uint32_t));
+    s.probe.mean_starts = dyn_take(arena, dyn_ceil_div(quads, DYN_MEAN_QUADS), sizeof(int32_t));
     s.probe.remainder = dyn_take(arena, 2 * quads * DYN_PANEL, sizeof(uint32_t));
     s.single.remainder = dyn_take_zeros(arena, 2 * quads * DYN_PANEL, sizeof(uint32_t));
     return dyn_place(arena, &s, sizeof s);
@@ -60,6 +61,16 @@ static dyn_probe *probe_for(const dyn_estimator *e, int panel, const dyn_level_s
     return made ? &s->probe : NULL;
 }
 
+/* For `count` keys from `first` on, the best row's sum and the mean's, times the gain. */
+static void sum_levels(const dyn_predict_kernels *kernels, const dyn_probe *probe,
+                       const dyn_level_segment *segment, int first, int count, float *sums) {
+    const uint8_t *levels = dyn_segment_levels(segment) + first * probe->quads * 4;
+    int bundles = (int)dyn_ceil_div(count, DYN_BUNDLE);
+    memset(sums, 0, sizeof(float) * DYN_BUNDLE * (size_t)bundles);
+    kernels->mean_estimates(probe, levels, bundles, sums);
+    kernels->best_estimates(probe, levels, bundles, sums);
+}
+
 static void filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
                    const float *thresholds, float roughness, float *margins) {
     const dyn_predict_kernels *kernels = &tile->head->kernels->predict;
@@ -75,8 +86,7 @@ static void filter(const dyn_estimator *e, const dyn_rows *tile, dyn_range keys,
         }
         float threshold = kernels->handicap(probe, thresholds + first);
         float best[DYN_SEGMENT];
-        kernels->best_estimates(probe, dyn_segment_levels(segment) + first_key * probe->quads * 4,
-                                count / DYN_BUNDLE, best);
+        sum_levels(kernels, probe, segment, first_key, count, best);
         kernels->raise_margins(best, count, threshold, 1 / probe->gain, margins + first_key);
     }
     for (int word = first_key / 64; word < (first_key + count) / 64; word++)
@@ -118,9 +128,7 @@ static void estimate_segment(const dyn_estimator *e, const dyn_rows *rows, int p
     for (int r = 0; r < s->panels[panel].rows; r++, scores += stride) {
         if (probe) {
             isolate_row(probe, head->kernels->predict.interleave, r, &s->single);
-            head->kernels->predict.best_estimates(
-                &s->single, dyn_segment_levels(segment) + first * probe->quads * 4,
-                (int)dyn_ceil_div(count, DYN_BUNDLE), scores);
+            sum_levels(&head->kernels->predict, &s->single, segment, first, count, scores);
             for (int j = 0; j < count; j++)
                 scores[j] = scores[j] / probe->gain + probe->offset[r];
         }

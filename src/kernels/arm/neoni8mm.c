@@ -55,7 +55,7 @@ static void best_estimates(const dyn_probe *probe, const uint8_t *keys, int bund
         ivec best[SIDE / LANES] = {ivec_set(INT32_MIN), ivec_set(INT32_MIN)};
         for (int row = 0; row < probe->rows; row += SIDE)
             raise_best(probe->start + row, factors[row / SIDE], levels, steps, best);
-        dot_mean(probe, first, SIDE / LANES, best, results + key);
+        add_sums(best, SIDE / LANES, 1, results + key);
     }
 }
 

@@ -55,6 +55,7 @@ static void fill(dyn_kernels *kernels) {
     fill_shared_kernels(kernels);
     kernels->predict.interleave = 4;
     kernels->convert.transpose = transpose;
+    kernels->predict.mean_estimates = mean_estimates_dot4;
     kernels->predict.best_estimates = best_estimates_dot4;
     fill_byte_products(kernels);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "core/base.h"
 #include "kernels/kernels.h"
 
 enum { PAIR_BYTES = DYN_QUAD_BYTES / 2 };
@@ -41,7 +42,6 @@ DYN_INLINE void pair_keys(const dyn_probe *probe, const uint32_t *starts, const 
     svec best[PAIR_VECS];
     DYN_UNROLL for (int v = 0; v < vecs; v++) best[v] = svec_set_pairs(0x80008000);
     for (int row = 0; row < probe->rows; row += PAIR_ROWS) {
-        dyn_prefetch_next_keys(probe, keys, vecs * INT16_LANES, row, PAIR_ROWS);
         svec sum[PAIR_ROWS][PAIR_VECS];
         DYN_UNROLL for (int r = 0; r < PAIR_ROWS; r++) {
             DYN_UNROLL for (int v = 0; v < vecs; v++) sum[r][v] = svec_set_pairs(starts[row + r]);
@@ -54,25 +54,40 @@ DYN_INLINE void pair_keys(const dyn_probe *probe, const uint32_t *starts, const 
             DYN_UNROLL for (int v = 0; v < vecs; v++) best[v] = svec_max(best[v], sum[r][v]);
         }
     }
-    for (int64_t quad = 0; quad < probe->quads; quad++)
-        add_quad(probe, keys + quad * DYN_QUAD_BYTES, probe->mean + 2 * quad, 1, 1, vecs, &best);
-    DYN_UNROLL for (int v = 0; v < vecs; v++) {
-        svec_store_floats(results + v * INT16_LANES,
-                          svec_add(best[v], svec_set_pairs(starts[DYN_PANEL])), 1, 0);
-    }
+    DYN_UNROLL for (int v = 0; v < vecs; v++)
+        svec_add_floats(results + v * INT16_LANES, best[v], 1);
 }
 
 static void best_estimates_dot2(const dyn_probe *probe, const uint8_t *keys, int bundles,
                                 float *results) {
-    uint32_t starts[DYN_PANEL + 1]; /* each row's, then the mean's */
+    uint32_t starts[DYN_PANEL];
     for (int r = 0; r < DYN_PANEL; r++)
         starts[r] = twice(probe->start[r]);
-    starts[DYN_PANEL] = twice(probe->mean_start);
     int key = 0;
     for (; key + PAIR_VECS * INT16_LANES <= bundles * DYN_BUNDLE; key += PAIR_VECS * INT16_LANES)
         pair_keys(probe, starts, pairs_of(probe, keys, key), PAIR_VECS, results + key);
     if (key < bundles * DYN_BUNDLE)
-        pair_keys(probe, starts, pairs_of(probe, keys, key), PAIR_VECS / 2, results + key);
+        pair_keys(probe, starts, pairs_of(probe, keys, key), 1, results + key);
+}
+
+static void mean_estimates_dot2(const dyn_probe *probe, const uint8_t *keys, int bundles,
+                                float *results) {
+    enum { VECS = DYN_BUNDLE / INT16_LANES };
+    const dyn_probe p = *probe;
+    float factor = p.gain / p.mean_gain;
+    for (int bundle = 0; bundle < bundles; bundle++, results += DYN_BUNDLE) {
+        for (int first = 0; first < p.quads; first += DYN_MEAN_QUADS) {
+            svec sum[1][PAIR_VECS];
+            DYN_UNROLL for (int v = 0; v < VECS; v++) sum[0][v] =
+                svec_set_pairs(twice(p.mean_starts[first / DYN_MEAN_QUADS]));
+            int64_t end = dyn_min(first + DYN_MEAN_QUADS, p.quads);
+            _Pragma("GCC unroll 4") for (int64_t quad = first; quad < end;
+                                         quad++, keys += DYN_QUAD_BYTES)
+                add_quad(&p, keys, p.mean + 2 * quad, 1, 1, VECS, sum);
+            DYN_UNROLL for (int v = 0; v < VECS; v++)
+                svec_add_floats(results + v * INT16_LANES, sum[0][v], factor);
+        }
+    }
 }
 
 /* For the products in bytes, each row has two 16-bit sums. */

@@ -34,26 +34,34 @@ DYN_INLINE void sum_rows(const dyn_probe *probe, int row, const int rows, const 
 DYN_INLINE void dot_rows(const dyn_probe *probe, int row, const uint8_t *keys, const int vecs,
                          ivec best[DOT_VECS]) {
     ivec sum[DOT_ROWS][DOT_VECS];
-    if (vecs * LANES >= DYN_BUNDLE)
-        dyn_prefetch_next_keys(probe, keys, vecs * LANES, row, DOT_ROWS);
     sum_rows(probe, row, DOT_ROWS, keys, vecs, sum);
     DYN_UNROLL for (int r = 0; r < DOT_ROWS; r++) {
         DYN_UNROLL for (int v = 0; v < vecs; v++) best[v] = ivec_max(best[v], sum[r][v]);
     }
 }
 
-/* Adds the mean's sums to `best`, and stores the result. */
-DYN_INLINE void dot_mean(const dyn_probe *probe, const uint8_t *keys, const int vecs, ivec *best,
-                         float *results) {
-    for (int64_t quad = 0; quad < probe->quads; quad++) {
-        ivec factors = ivec_set((int32_t)probe->mean[quad]);
-        DYN_UNROLL for (int v = 0; v < vecs; v++) {
-            ivec levels = ivec_load(levels_of(probe, keys, v * LANES) + quad * DYN_QUAD_BYTES);
-            best[v] = ivec_dot4(best[v], levels, factors);
+DYN_INLINE void add_sums(const ivec *sums, const int vecs, float factor, float *results) {
+    DYN_UNROLL for (int v = 0; v < vecs; v++) vec_store(
+        results + v * LANES, ivec_to_floats(sums[v]) * factor + vec_load(results + v * LANES));
+}
+
+static inline void mean_estimates_dot4(const dyn_probe *probe, const uint8_t *keys, int bundles,
+                                       float *results) {
+    enum { VECS = DYN_BUNDLE / LANES < 8 ? DYN_BUNDLE / LANES : 8 };
+    const dyn_probe p = *probe;
+    for (int key = 0; key < bundles * DYN_BUNDLE; key += VECS * LANES) {
+        const uint8_t *levels = levels_of(&p, keys, key);
+        for (int first = 0; first < p.quads; first += DYN_MEAN_QUADS) {
+            ivec sum[VECS];
+            DYN_UNROLL for (int v = 0; v < VECS; v++) sum[v] =
+                ivec_set(p.mean_starts[first / DYN_MEAN_QUADS]);
+            for (int64_t quad = first; quad < dyn_min(first + DYN_MEAN_QUADS, p.quads); quad++) {
+                DYN_UNROLL for (int v = 0; v < VECS; v++) sum[v] =
+                    ivec_dot4(sum[v], ivec_load(levels + quad * DYN_QUAD_BYTES + 4 * v * LANES),
+                              ivec_set((int32_t)p.mean[quad]));
+            }
+            add_sums(sum, VECS, p.gain / p.mean_gain, results + key);
         }
-    }
-    DYN_UNROLL for (int v = 0; v < vecs; v++) {
-        ivec_store_floats(results + v * LANES, best[v] + ivec_set(probe->mean_start), 1);
     }
 }
 
@@ -63,7 +71,7 @@ DYN_INLINE void dot_keys(const dyn_probe *probe, const uint8_t *keys, const int 
     DYN_UNROLL for (int v = 0; v < vecs; v++) best[v] = ivec_set(INT32_MIN);
     for (int row = 0; row < probe->rows; row += DOT_ROWS)
         dot_rows(probe, row, keys, vecs, best);
-    dot_mean(probe, keys, vecs, best, results);
+    add_sums(best, vecs, 1, results);
 }
 
 static void best_estimates_dot4(const dyn_probe *probe, const uint8_t *keys, int bundles,

@@ -7,6 +7,9 @@
 
 enum { PANEL_VECS = DYN_PANEL / LANES, QUADS_AT_ONCE = 16 };
 
+/* Up to this gain, a handicap can span 16 in scores. A finer estimate would be of no use. */
+#define MOST_GAIN (DYN_ESTIMATE_LIMIT / 16.0F)
+
 static void centre_rows(float *restrict rows, int count, int size, float scale,
                         float *restrict mean, float *restrict variance) {
     float reciprocal = 1 / (float)count;
@@ -124,33 +127,44 @@ static void measure_left_out(const dyn_split_queries *queries, const dyn_key_sca
     DYN_UNROLL for (int v = 0; v < PANEL_VECS; v++) vec_store(probe->variance + v * LANES, sum[v]);
 }
 
-/* The length of the mean, in steps. */
-static float measure_mean(const dyn_probe *probe) {
-    float parts[4] = {0};
-    for (int place = 0; place < 4 * probe->quads; place += 4)
-        for (int i = 0; i < 4; i++)
-            parts[i] += probe->mean_steps[place + i] * probe->mean_steps[place + i];
-    return sqrtf((parts[0] + parts[1]) + (parts[2] + parts[3]));
+/* The mean's squared length in steps. It also sets the gain at which every chunk's is 127. */
+static float measure_mean(dyn_probe *probe) {
+    float total = 0, longest = 0;
+    for (int first = 0; first < probe->quads; first += DYN_MEAN_QUADS) {
+        float sums[4] = {0};
+        for (int quad = first; quad < dyn_min(first + DYN_MEAN_QUADS, probe->quads); quad++)
+            for (int i = 0; i < 4; i++)
+                sums[i] += probe->mean_steps[4 * quad + i] * probe->mean_steps[4 * quad + i];
+        float squares = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        total += squares;
+        longest = squares > longest ? squares : longest;
+    }
+    probe->mean_gain = 127 / (sqrtf(longest) + 1e-6F);
+    return total;
 }
 
 /* The largest gain at which every factor fits int8 and, by Cauchy-Schwarz, no sum can pass
- * DYN_ESTIMATE_LIMIT. It is 0 if anything is not finite. */
-static float choose_gain(const dyn_key_scales *scales, const dyn_probe *probe, float mean,
+ * DYN_ESTIMATE_LIMIT. Only the chosen channels count, so a wide head loses nothing by its width. It
+ * is 0 if anything is not finite. */
+static float choose_gain(const dyn_key_scales *scales, const dyn_probe *probe, float mean_squares,
                          const float *squares) {
-    int finite = mean < 1e15F;
+    int finite = mean_squares < 1e30F;
     for (int r = 0; r < DYN_PANEL; r++)
         finite &= fabsf(probe->offset[r]) + squares[r] < 1e30F;
     if (!finite)
         return 0;
     float longest = sqrtf(row_max(squares, DYN_PANEL));
-    /* Rounding adds at most half a level a channel to each of the two vectors, and at most doubles
-     * one, so it never needs over half of the room. MARGIN covers the floats' own rounding. */
+    float root = sqrtf(4.0F * (float)probe->chosen_count);
+    float norm = scales->top * root < scales->norm ? scales->top * root : scales->norm;
+    /* Rounding adds at most half a level a channel to a row, and at most doubles it, so it never
+     * needs over half of the room. MARGIN covers the floats' own rounding. */
     enum { MARGIN = 64, HALF_OF_ROOM = (DYN_ESTIMATE_LIMIT - MARGIN + 1) / 2 };
-    float slack = scales->norm * sqrtf(4.0F * (float)probe->quads);
+    float slack = norm * root / 2;
     float room = (DYN_ESTIMATE_LIMIT - MARGIN) - (slack < HALF_OF_ROOM ? slack : HALF_OF_ROOM);
-    float by_sum = room / (scales->norm * (longest + mean) + 1e-6F);
-    float by_factor = 127 / ((longest > mean ? longest : mean) + 1e-6F);
-    return by_sum < by_factor ? by_sum : by_factor;
+    float by_sum = room / (norm * longest + 1e-6F);
+    float by_factor = 127 / (longest + 1e-6F);
+    float gain = by_sum < by_factor ? by_sum : by_factor;
+    return gain < MOST_GAIN ? gain : MOST_GAIN;
 }
 
 /* Writes one quad's words, `stride` apart, and returns what they would add to a key of zeros. */
@@ -191,16 +205,19 @@ DYN_INLINE void quantise_queries(const dyn_split_queries *queries, const dyn_key
                                  const int interleave, dyn_probe *probe) {
     const int words = 4 / interleave;
     const int quads = probe->quads;
-    const float gain = probe->gain;
+    const float gain = probe->gain, mean_gain = probe->mean_gain;
     const float *restrict steps = probe->mean_steps;
     uint32_t *restrict mean = probe->mean;
-    int32_t mean_start = 0;
-    for (int quad = 0; quad < quads; quad++) {
-        const float factors[4] = {steps[4 * quad] * gain, steps[4 * quad + 1] * gain,
-                                  steps[4 * quad + 2] * gain, steps[4 * quad + 3] * gain};
-        mean_start -= write_quad(factors, interleave, mean + quad * words, 1);
+    for (int first = 0; first < quads; first += DYN_MEAN_QUADS) {
+        int32_t mean_start = 0;
+        for (int quad = first; quad < dyn_min(first + DYN_MEAN_QUADS, quads); quad++) {
+            const float factors[4] = {steps[4 * quad] * mean_gain, steps[4 * quad + 1] * mean_gain,
+                                      steps[4 * quad + 2] * mean_gain,
+                                      steps[4 * quad + 3] * mean_gain};
+            mean_start -= write_quad(factors, interleave, mean + quad * words, 1);
+        }
+        probe->mean_starts[first / DYN_MEAN_QUADS] = mean_start;
     }
-    probe->mean_start = mean_start;
     int32_t start[DYN_PANEL] = {0};
     for (int i = 0; i < probe->chosen_count; i++) {
         int first = 4 * probe->chosen[i];
@@ -217,17 +234,18 @@ static bool make_probe(const dyn_split_queries *queries, const dyn_key_scales *s
     float mean_offset = arrange(queries, scales, probe);
     choose_quads(left_out, probe);
     measure_rows(queries, scales, mean_offset, probe, squares);
-    float mean = measure_mean(probe);
-    probe->gain = choose_gain(scales, probe, mean, squares);
+    float mean_squares = measure_mean(probe);
+    probe->gain = choose_gain(scales, probe, mean_squares, squares);
     if (!(probe->gain > 0))
         return false;
     /* Rounding to a whole number adds a variance of 1/12: to each level of a key, and to each
      * factor of the mean and of the remainder. */
     measure_left_out(queries, scales, probe);
-    float coarseness = scales->norm / probe->gain;
+    float of_mean = scales->norm / probe->mean_gain, of_rows = scales->norm / probe->gain;
+    float common = mean_squares + of_mean * of_mean +
+                   of_rows * of_rows * (float)probe->chosen_count / (float)probe->quads;
     for (int r = 0; r < DYN_PANEL; r++)
-        probe->variance[r] +=
-            (squares[r] + (mean * mean + 2 * coarseness * coarseness)) * (1 / 12.0F);
+        probe->variance[r] += (squares[r] + common) * (1 / 12.0F);
     if (interleave == 4)
         quantise_queries(queries, scales, 4, probe);
     else

@@ -119,14 +119,13 @@ static void best_estimates(const dyn_probe *probe, const uint8_t *keys, int bund
         for (int r = 0; r < DYN_PANEL; r++)
             factors[r * quads + probe->chosen[i]] = probe->remainder[i * DYN_PANEL + r];
     for (int bundle = 0; bundle < bundles; bundle++, keys += quads * DYN_QUAD_BYTES) {
-        dyn_prefetch_next_keys(probe, keys, DYN_BUNDLE, 0, DYN_PANEL);
         multiply_bundle(factors, quads, keys, sums);
         ivec best[BUNDLE_VECS] = {ivec_set(INT32_MIN), ivec_set(INT32_MIN)};
         for (int r = 0; r < probe->rows; r++)
             for (int v = 0; v < BUNDLE_VECS; v++)
                 best[v] = ivec_max(best[v], ivec_load(sums + r * DYN_BUNDLE + v * LANES) +
                                                 ivec_set(probe->start[r]));
-        dot_mean(probe, keys, BUNDLE_VECS, best, results + bundle * DYN_BUNDLE);
+        add_sums(best, BUNDLE_VECS, 1, results + bundle * DYN_BUNDLE);
     }
 }
 

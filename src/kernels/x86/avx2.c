@@ -85,11 +85,11 @@ static inline svec svec_dot2(svec sum, svec keys, svec factors) {
     return sum;
 }
 
-static inline void svec_store_floats(float *at, svec x, float factor, float offset) {
+static inline void svec_add_floats(float *at, svec x, float factor) {
     vec low = _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(_mm256_castsi256_si128(x)));
     vec high = _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(_mm256_extracti128_si256(x, 1)));
-    vec_store(at, low * factor + offset);
-    vec_store(at + LANES, high * factor + offset);
+    vec_store(at, low * factor + vec_load(at));
+    vec_store(at + LANES, high * factor + vec_load(at + LANES));
 }
 
 #include "kernels/vector/dot2.h"
@@ -108,6 +108,7 @@ static void fill(dyn_kernels *kernels) {
     fill_shared_kernels(kernels);
     kernels->predict.interleave = 2;
     kernels->convert.transpose = transpose;
+    kernels->predict.mean_estimates = mean_estimates_dot2;
     kernels->predict.best_estimates = best_estimates_dot2;
     fill_byte_products(kernels);
 }

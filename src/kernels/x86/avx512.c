@@ -8,6 +8,7 @@
 static void fill(dyn_kernels *kernels) {
     kernels->step.code_products = code_products;
     kernels->predict.interleave = 4;
+    kernels->predict.mean_estimates = mean_estimates_dot4;
     kernels->predict.best_estimates = best_estimates_dot4;
     fill_byte_products(kernels);
     kernels->predict.strip_scores_bytes = strip_scores_dot4;

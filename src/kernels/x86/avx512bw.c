@@ -25,11 +25,11 @@ static inline svec svec_dot2(svec sum, svec keys, svec factors) {
     return sum;
 }
 
-static inline void svec_store_floats(float *at, svec x, float factor, float offset) {
+static inline void svec_add_floats(float *at, svec x, float factor) {
     vec low = _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm512_extracti64x4_epi64(x, 0)));
     vec high = _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm512_extracti64x4_epi64(x, 1)));
-    vec_store(at, low * factor + offset);
-    vec_store(at + LANES, high * factor + offset);
+    vec_store(at, low * factor + vec_load(at));
+    vec_store(at + LANES, high * factor + vec_load(at + LANES));
 }
 
 #include "kernels/vector/dot2.h"
@@ -62,6 +62,7 @@ static void fill(dyn_kernels *kernels) {
     kernels->execute.panel_values = spread_values;
     kernels->predict.list_bits = compress_bits;
     kernels->predict.interleave = 2;
+    kernels->predict.mean_estimates = mean_estimates_dot2;
     kernels->predict.best_estimates = best_estimates_dot2;
     fill_byte_products(kernels);
 }

@@ -37,12 +37,14 @@ void check_centre_rows(const dyn_kernels *k) {
 
 static dyn_probe new_probe(int quads) {
     size_t count = (size_t)quads, words = 4 / (size_t)layout * count;
-    return (dyn_probe){.quads = quads,
-                       .chosen = guarded(sizeof(int32_t) * count),
-                       .weights = guarded(sizeof(float) * ((count + 15) / 16 * 16)),
-                       .mean_steps = guarded(sizeof(float) * 4 * count),
-                       .mean = guarded(sizeof(uint32_t) * words),
-                       .remainder = guarded(sizeof(uint32_t) * words * DYN_PANEL)};
+    return (dyn_probe){
+        .quads = quads,
+        .chosen = guarded(sizeof(int32_t) * count),
+        .weights = guarded(sizeof(float) * ((count + 15) / 16 * 16)),
+        .mean_steps = guarded(sizeof(float) * 4 * count),
+        .mean = guarded(sizeof(uint32_t) * words),
+        .mean_starts = guarded(sizeof(int32_t) * ((count + DYN_MEAN_QUADS - 1) / DYN_MEAN_QUADS)),
+        .remainder = guarded(sizeof(uint32_t) * words * DYN_PANEL)};
 }
 
 /* A row's factors are counted along its chosen quads, and the mean's along all. */
@@ -61,14 +63,21 @@ static int8_t *factor_at(const dyn_probe *probe, int row, int i) {
     return (int8_t *)word + i % layout;
 }
 
-static int32_t *start_of(dyn_probe *probe, int row) {
-    return row == MEAN ? &probe->mean_start : &probe->start[row];
+enum { MEAN_PLACES = 4 * DYN_MEAN_QUADS };
+
+/* Of the sum that factor i belongs to. */
+static int32_t *start_of(dyn_probe *probe, int row, int i) {
+    return row == MEAN ? &probe->mean_starts[i / MEAN_PLACES] : &probe->start[row];
+}
+
+static double gain_of(const dyn_probe *probe, int row) {
+    return row == MEAN ? probe->mean_gain : probe->gain;
 }
 
 static void put_factor(dyn_probe *probe, int row, int i, int factor) {
     int8_t *at = factor_at(probe, row, i);
     at[0] = at[layout % 4] = (int8_t)factor;
-    *start_of(probe, row) -= factor * DYN_KEY_OFFSET;
+    *start_of(probe, row, i) -= factor * DYN_KEY_OFFSET;
 }
 
 static double element_of(const dyn_split_queries *queries, int row, int channel) {
@@ -105,7 +114,8 @@ static void choose_quads(const dyn_split_queries *queries, const dyn_key_scales 
 /* The variance of the channels left out, and of rounding the keys and the factors. */
 static double variance_of(const dyn_split_queries *queries, const dyn_key_scales *scales,
                           const dyn_probe *probe, int row) {
-    double variance = pow(scales->norm / probe->gain, 2) / 6;
+    double variance = pow(scales->norm / probe->mean_gain, 2) / 12 +
+                      pow(scales->norm / probe->gain, 2) / 12 * probe->chosen_count / probe->quads;
     for (int place = 0; place < 4 * probe->quads; place++) {
         bool chosen = false;
         for (int i = 0; i < probe->chosen_count; i++)
@@ -124,24 +134,30 @@ bool plain_make_probe(const dyn_split_queries *queries, const dyn_key_scales *sc
     layout = interleave;
     probe->rows = queries->rows;
     choose_quads(queries, scales, left_out, probe);
-    double lengths[2] = {0}, centres[MEAN + 1] = {0}; /* the longest row's and the mean's */
+    double lengths[2] = {0},
+           centres[MEAN + 1] = {0}; /* of the longest row, and of the mean's longest chunk */
     for (int row = 0; row <= MEAN; row++) {
         double squares = 0;
-        for (int i = 0; i < factor_count(probe, row); i++)
+        for (int i = 0; i < factor_count(probe, row); i++) {
+            squares = row == MEAN && i % MEAN_PLACES == 0 ? 0 : squares;
             squares += pow(true_factor(queries, scales, probe, row, i), 2);
+            lengths[row == MEAN] = fmax(lengths[row == MEAN], sqrt(squares));
+        }
         for (int place = 0; place < 4 * probe->quads; place++)
             centres[row] += element_of(queries, row, scales->order[place]) * scales->centre[place];
         if (!isfinite(squares + centres[row]))
             return false;
-        lengths[row == MEAN] = fmax(lengths[row == MEAN], sqrt(squares));
     }
-    probe->gain = (float)fmin(127 / fmax(lengths[0], lengths[1]),
-                              DYN_ESTIMATE_LIMIT / (scales->norm * (lengths[0] + lengths[1])));
+    double norm = fmin(scales->norm, scales->top * sqrt(4 * probe->chosen_count));
+    probe->mean_gain = (float)(127 / lengths[1]);
+    probe->gain = (float)fmin(127 / lengths[0], DYN_ESTIMATE_LIMIT / fmax(norm * lengths[0], 16));
     for (int row = 0; row <= MEAN; row++) {
-        *start_of(probe, row) = 0;
+        for (int i = 0; i == 0 || i < factor_count(probe, row); i++)
+            *start_of(probe, row, i) = 0;
         for (int i = 0; i < factor_count(probe, row); i++)
-            put_factor(probe, row, i,
-                       (int)lrint(probe->gain * true_factor(queries, scales, probe, row, i)));
+            put_factor(
+                probe, row, i,
+                (int)lrint(gain_of(probe, row) * true_factor(queries, scales, probe, row, i)));
         if (row == MEAN)
             continue;
         probe->offset[row] = (float)(centres[row] + centres[MEAN]);
@@ -170,8 +186,8 @@ static dyn_key_scales draw_scales(int size, int quads) {
     }
     for (int place = size; place < 4 * quads; place++)
         centre[place] = step[place] = 0;
-    return (dyn_key_scales){order, centre, step, draw_variances(size, 4 * quads),
-                            (float)draw_size(80, 1, 400)};
+    return (dyn_key_scales){
+        order, centre, step, draw_variances(size, 4 * quads), (float)draw_size(80, 1, 400), 31};
 }
 
 static dyn_split_queries draw_queries(int size) {
@@ -186,19 +202,25 @@ static dyn_split_queries draw_queries(int size) {
     return queries;
 }
 
-/* Checks one row's factors and start, and gives the length of the factors. */
+/* Checks one row's factors and starts, and gives the length of the factors in its longest sum. */
 static double check_factors(const dyn_split_queries *queries, const dyn_key_scales *scales,
                             dyn_probe *probe, int row) {
-    int sum = 0, squares = 0;
-    for (int i = 0; i < factor_count(probe, row); i++) {
-        const int8_t *factor = factor_at(probe, row, i);
-        assert_near(*factor, probe->gain * true_factor(queries, scales, probe, row, i), 0.501);
-        assert_int_equal(factor[layout % 4], *factor);
-        sum += *factor;
-        squares += *factor * *factor;
+    int count = factor_count(probe, row), span = row == MEAN ? MEAN_PLACES : count + 1;
+    double longest = 0;
+    for (int first = 0; first == 0 || first < count; first += span) {
+        int sum = 0, squares = 0;
+        for (int i = first; i < count && i < first + span; i++) {
+            const int8_t *factor = factor_at(probe, row, i);
+            assert_near(*factor, gain_of(probe, row) * true_factor(queries, scales, probe, row, i),
+                        0.501);
+            assert_int_equal(factor[layout % 4], *factor);
+            sum += *factor;
+            squares += *factor * *factor;
+        }
+        assert_int_equal(*start_of(probe, row, first), -sum * DYN_KEY_OFFSET);
+        longest = fmax(longest, sqrt(squares));
     }
-    assert_int_equal(*start_of(probe, row), -sum * DYN_KEY_OFFSET);
-    return sqrt(squares);
+    return longest;
 }
 
 void check_make_probe(const dyn_kernels *k) {
@@ -222,10 +244,11 @@ void check_make_probe(const dyn_kernels *k) {
     for (int row = 0; row < own.rows; row++)
         assert_near(own.variance[row], variance_of(&queries, &scales, &own, row),
                     1e-4 * own.variance[row]);
-    double mean = check_factors(&queries, &scales, &own, MEAN);
+    assert_near(own.mean_gain, plain.mean_gain, 1e-3 * plain.mean_gain);
+    assert_true(check_factors(&queries, &scales, &own, MEAN) * DYN_LONGEST_CHUNK <= INT16_MAX);
+    double norm = fmin(scales.norm, scales.top * sqrt(4 * own.chosen_count));
     for (int row = 0; row < DYN_PANEL; row++)
-        assert_true(scales.norm * (mean + check_factors(&queries, &scales, &own, row)) <=
-                    DYN_ESTIMATE_LIMIT);
+        assert_true(check_factors(&queries, &scales, &own, row) * norm <= DYN_ESTIMATE_LIMIT);
 }
 
 float plain_handicap(dyn_probe *probe, const float *thresholds) {
@@ -260,7 +283,9 @@ void check_handicap(const dyn_kernels *k) {
 }
 
 static int integer_sum(const dyn_probe *probe, int row, const uint8_t *keys, int key) {
-    int sum = row == MEAN ? probe->mean_start : probe->start[row];
+    int sum = row == MEAN ? 0 : probe->start[row];
+    for (int i = 0; row == MEAN && i < 4 * probe->quads; i += MEAN_PLACES)
+        sum += probe->mean_starts[i / MEAN_PLACES];
     keys += key / DYN_BUNDLE * probe->quads * DYN_QUAD_BYTES + key % DYN_BUNDLE * layout;
     for (int i = 0; i < factor_count(probe, row); i += layout) {
         const int8_t *factors = factor_at(probe, row, i);
@@ -278,13 +303,18 @@ void plain_best_estimates(const dyn_probe *probe, const uint8_t *keys, int bundl
             int sum = integer_sum(probe, row, keys, key);
             highest = sum > highest ? sum : highest;
         }
-        best[key] = (float)(highest + integer_sum(probe, MEAN, keys, key));
+        best[key] += (float)highest;
     }
 }
 
-/* Factors that keep a sum within half of the limit, for keys of up to `most_level`. */
+void plain_mean_estimates(const dyn_probe *probe, const uint8_t *keys, int bundles, float *sums) {
+    for (int key = 0; key < bundles * DYN_BUNDLE; key++)
+        sums[key] += (float)integer_sum(probe, MEAN, keys, key) * probe->gain / probe->mean_gain;
+}
+
+/* Factors that keep a sum within the limit, for keys of up to `most_level`. */
 static void draw_factors(dyn_probe *probe, int row, int most_level) {
-    int count = factor_count(probe, row), left = DYN_ESTIMATE_LIMIT / 2 / most_level;
+    int count = factor_count(probe, row), left = DYN_ESTIMATE_LIMIT / most_level;
     for (int i = 0, first = (int)random_below(count + 1); i < count; i++) {
         int reach = one_in(8) ? 127 : 2 * left / (count - i);
         reach = reach < left ? reach : left;
@@ -317,7 +347,6 @@ void check_best_estimates(const dyn_kernels *k) {
     int bundles = draw_size(DYN_SEGMENT / DYN_BUNDLE, 1, 5), most_level = draw_size(31, 1, 63);
     const uint8_t *keys = draw_levels(bundles * quads * DYN_QUAD_BYTES, most_level);
     dyn_probe probe = draw_chosen(quads, draw_size(DYN_PANEL, 1, DYN_PANEL));
-    draw_factors(&probe, MEAN, most_level);
     /* As in the library, one row has no handicap, and the lanes past the rows cannot win. */
     for (int row = 0, free_row = (int)random_below(probe.rows); row < DYN_PANEL; row++) {
         if (row < probe.rows)
@@ -328,8 +357,29 @@ void check_best_estimates(const dyn_kernels *k) {
     }
     freeze_fixtures();
     float *own = draw_floats(bundles * DYN_BUNDLE, 1),
-          *plain = draw_floats(bundles * DYN_BUNDLE, 1);
+          *plain = copy_floats(own, bundles * DYN_BUNDLE);
     CALL(k->predict.best_estimates(&probe, keys, bundles, own));
     plain_best_estimates(&probe, keys, bundles, plain);
     assert_floats(own, plain, bundles * DYN_BUNDLE, 0, 0);
+}
+
+/* With every factor 16 and every level 31, each chunk's sum is near its limit. */
+void check_mean_estimates(const dyn_kernels *k) {
+    layout = k->predict.interleave;
+    int quads = draw_size(16, 1, 40), bundles = draw_size(DYN_SEGMENT / DYN_BUNDLE, 1, 5);
+    bool aligned = !timing && one_in(3);
+    uint8_t *keys = (uint8_t *)draw_levels(bundles * quads * DYN_QUAD_BYTES, 31);
+    if (aligned)
+        memset(keys, DYN_KEY_OFFSET + 31, (size_t)bundles * (size_t)quads * DYN_QUAD_BYTES);
+    dyn_probe probe = new_probe(quads);
+    probe.gain = 100;
+    probe.mean_gain = 400;
+    for (int i = 0; i < 4 * quads; i++)
+        put_factor(&probe, MEAN, i, aligned ? 16 : (int)random_below(33) - 16);
+    freeze_fixtures();
+    float *own = draw_floats(bundles * DYN_BUNDLE, 1);
+    float *plain = copy_floats(own, bundles * DYN_BUNDLE);
+    CALL(k->predict.mean_estimates(&probe, keys, bundles, own));
+    plain_mean_estimates(&probe, keys, bundles, plain);
+    assert_floats(own, plain, bundles * DYN_BUNDLE, 0.01, 0);
 }

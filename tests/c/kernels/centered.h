@@ -8,11 +8,13 @@ void plain_centre_rows(float *rows, int count, int size, float scale, float *mea
 bool plain_make_probe(const dyn_split_queries *queries, const dyn_key_scales *scales,
                       float tolerance, int interleave, dyn_probe *probe);
 float plain_handicap(dyn_probe *probe, const float *thresholds);
+void plain_mean_estimates(const dyn_probe *probe, const uint8_t *keys, int bundles, float *sums);
 void plain_best_estimates(const dyn_probe *probe, const uint8_t *keys, int bundles, float *best);
 
 void check_centre_rows(const dyn_kernels *k);
 void check_make_probe(const dyn_kernels *k);
 void check_handicap(const dyn_kernels *k);
+void check_mean_estimates(const dyn_kernels *k);
 void check_best_estimates(const dyn_kernels *k);
 
 #endif

@@ -166,6 +166,7 @@ const dyn_predict_kernels plain_predict = {
     .centre_rows = plain_centre_rows,
     .make_probe = plain_make_probe,
     .handicap = plain_handicap,
+    .mean_estimates = plain_mean_estimates,
     .best_estimates = plain_best_estimates,
 };
 
@@ -185,6 +186,7 @@ const slot predict_slots[] = {
     SLOT(predict.centre_rows, check_centre_rows),
     SLOT(predict.make_probe, check_make_probe),
     SLOT(predict.handicap, check_handicap),
+    SLOT(predict.mean_estimates, check_mean_estimates),
     SLOT(predict.best_estimates, check_best_estimates),
     {0},
 };
