@@ -1,35 +1,34 @@
-# cmake -S llama -B FOLDER -DLLAMA_SOURCE=/path/to/llama.cpp builds FOLDER/libggml-dynattn.so.
-# It reads only ggml's headers there, and finds ggml's functions in the program that loads it.
-cmake_minimum_required(VERSION 3.21)
-project(ggml-dynattn LANGUAGES C)
+# libggml-dynattn, the back end for llama.cpp and its relatives. It needs none of their files.
 
-set(LLAMA_SOURCE "" CACHE PATH "The source tree that the host was built from")
-set(ggml ${LLAMA_SOURCE}/ggml)
-if(NOT EXISTS ${ggml}/src/ggml-backend-impl.h)
-  message(FATAL_ERROR "LLAMA_SOURCE is \"${LLAMA_SOURCE}\", which is no llama.cpp source tree.")
-endif()
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ggml}/CMakeLists.txt)
-file(STRINGS ${ggml}/CMakeLists.txt lines REGEX "^set\\(GGML_VERSION_(MAJOR|MINOR|PATCH) ")
-string(REGEX MATCHALL "[0-9]+" numbers "${lines}")
-list(JOIN numbers . ggml_version)
-set(HOST_GGML "" CACHE STRING "The host's version of ggml, if the tree only has the same headers")
-if(HOST_GGML)
-  set(ggml_version ${HOST_GGML})
-endif()
+# The part that knows no host.
+set(engine attend.c groups.c hashes.c sequences.c settings.c)
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release)
-endif()
-set(CMAKE_C_STANDARD 11)
-set(CMAKE_C_EXTENSIONS OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-option(DYNATTN_SIM "" OFF)
-add_subdirectory(.. dynattn EXCLUDE_FROM_ALL)
-
-add_library(ggml-dynattn MODULE attend.c backend.c host.c sequences.c settings.c)
-set_target_properties(ggml-dynattn PROPERTIES C_VISIBILITY_PRESET hidden)
-target_include_directories(ggml-dynattn SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
-target_compile_definitions(ggml-dynattn PRIVATE BUILT_FOR_GGML="${ggml_version}")
-target_link_libraries(ggml-dynattn PRIVATE dynattn::dynattn_static m)
-target_link_options(ggml-dynattn PRIVATE LINKER:--exclude-libs,ALL)
+# It holds its own copy of the library, so that it is one file to load or to copy.
+add_library(ggml-dynattn SHARED ${engine} backend.c entry.c host.c nodes.c notices.c system.c)
+target_link_libraries(ggml-dynattn PRIVATE dynattn_static ${CMAKE_DL_LIBS})
 dynattn_configure_target(ggml-dynattn)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_link_options(ggml-dynattn PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+if(SKBUILD)
+  dynattn_install_library(ggml-dynattn)
+else()
+  install(TARGETS ggml-dynattn)
+endif()
+
+# The engine once more, with its allocations and its calls of the library passing through a spy.
+if(DYNATTN_TESTS)
+  add_library(spied_engine OBJECT ${engine})
+  target_link_libraries(spied_engine PRIVATE dynattn)
+  foreach(name malloc calloc realloc dynattn_attention dynattn_sequence_create
+               dynattn_sequence_destroy dynattn_sequence_fork dynattn_sequence_crop)
+    target_compile_definitions(spied_engine PRIVATE ${name}=spy_${name})
+  endforeach()
+  dynattn_configure_target(spied_engine)
+  foreach(name groups sequences)
+    dynattn_add_test(llama_${name} SOURCES ../tests/llama/test_${name}.c ../tests/llama/spy.c
+      LIBRARIES spied_engine dynattn)
+    target_include_directories(test_llama_${name} PRIVATE .)
+  endforeach()
+endif()

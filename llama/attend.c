@@ -1,222 +1,231 @@
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
+
 #include "attend.h"
 
 #include <stdlib.h>
+#include <time.h>
 
-/* The operator's sources, and its 32-bit parameters. Older hosts leave the later ones zero. */
-enum { Q, K, V, MASK, SINKS, CELLS, KNOWN_SOURCES };
-enum { SCALE, MAX_BIAS, SOFTCAP, PRECISION, MOST_VISIBLE, KNOWN_PARAMETERS };
+enum { GRAPHS_TO_REST = 1024 }; /* without summaries, once memory has run out */
 
-enum { F16_MINUS_INFINITY = 0xFC00 };
+typedef struct plan {
+    struct plan *next;
+    attention first; /* the node for which it was made */
+    groups groups;
+} plan;
 
-static float parameter(const struct ggml_tensor *node, int index) {
-    float value;
-    memcpy(&value, &node->op_params[index], sizeof value);
-    return value;
+bool open_engine(engine *e, const settings *set) {
+    *e = (engine){.settings = *set};
+    return dynattn_team_create(NULL, &e->workers.team) == DYNATTN_OK;
 }
 
-static int32_t dtype_of(enum ggml_type type) {
-    switch (type) {
-    case GGML_TYPE_F32:
-        return DYNATTN_F32;
-    case GGML_TYPE_F16:
-        return DYNATTN_F16;
-    case GGML_TYPE_BF16:
-        return DYNATTN_BF16;
-    case GGML_TYPE_Q8_0:
-        return DYNATTN_Q8_0;
-    case GGML_TYPE_Q4_0:
-        return DYNATTN_Q4_0;
-    default:
-        return -1;
+void end_graph(engine *e) {
+    while (e->plans) {
+        plan *first = e->plans;
+        e->plans = first->next;
+        free_groups(&first->groups);
+        free(first);
     }
+    e->known.graph++;
 }
 
-static bool is_readable(const struct ggml_tensor *t) {
-    size_t block = ggml_type_size(t->type);
-    return dtype_of(t->type) >= 0 && t->nb[0] == block && t->nb[1] % block == 0 &&
-           t->nb[2] % block == 0 && t->ne[0] <= DYNATTN_MAX_HEAD_SIZE &&
-           t->ne[1] <= DYNATTN_MAX_LENGTH && !ggml_is_empty(t);
+void close_engine(engine *e) {
+    end_graph(e);
+    forget_sequences(&e->known);
+    dynattn_team_destroy(e->workers.team);
 }
 
-static bool has_unknown_parts(const struct ggml_tensor *node) {
-    for (int i = KNOWN_SOURCES; i < GGML_MAX_SRC; i++)
-        if (node->src[i])
-            return true;
-    for (size_t i = KNOWN_PARAMETERS; i < sizeof node->op_params / sizeof *node->op_params; i++)
-        if (node->op_params[i])
-            return true;
-    return false;
+static void give_up_summaries(engine *e) {
+    if (!e->resumes)
+        say("memory is short, so attention will be exact until there is more.");
+    e->resumes = e->known.graph + GRAPHS_TO_REST;
+    for (plan *p = e->plans; p; p = p->next) {
+        for (int64_t i = 0; i < p->groups.count; i++) {
+            p->groups.items[i].sequence = NULL;
+            p->groups.items[i].summary = NULL;
+        }
+    }
+    forget_sequences(&e->known);
 }
 
-/* The host is faster below about 50 keys for one row, or 32 for as many rows. It pads the count of
- * keys to a multiple of 256, so the first 256 may be nearly empty. */
-static bool is_too_short(const settings *set, const struct ggml_tensor *node) {
-    int64_t keys = node->src[MASK] ? node->src[MASK]->ne[0] : node->src[K]->ne[1];
-    if (set->min_keys >= 0)
-        return keys < set->min_keys;
-    return keys <= 256 && node->src[Q]->ne[1] < 32;
+/* ---- Plans ---- */
+
+static bool share_a_plan(const attention *a, const attention *b) {
+    return a->mask_key == b->mask_key && a->cells == b->cells && a->is_cached == b->is_cached &&
+           a->q.size[1] == b->q.size[1] && a->q.size[3] == b->q.size[3] &&
+           a->k.size[1] == b->k.size[1];
 }
 
-const char *reason_to_decline(const settings *set, const struct ggml_tensor *node) {
-    const struct ggml_tensor *q = node->src[Q];
-    const struct ggml_tensor *k = node->src[K];
-    const struct ggml_tensor *v = node->src[V];
-    const struct ggml_tensor *mask = node->src[MASK];
-    if (has_unknown_parts(node))
-        return "inputs that this back end does not know";
-    if (q->type != GGML_TYPE_F32 || !is_readable(q) || !is_readable(k) || !is_readable(v))
-        return "a type or layout that dynattn does not read";
-    if (k->ne[2] != v->ne[2] || (mask && mask->ne[2] != 1 && mask->ne[2] != q->ne[2]))
-        return "values or masks grouped unlike the keys";
-    if (parameter(node, MAX_BIAS) > 0) /* it multiplies the mask by a slope for each head */
-        return "ALiBi";
-    if (node->op_params[MOST_VISIBLE])
-        return "a model that is sparse by itself";
-    return is_too_short(set, node) ? "too few keys to gain" : NULL;
+static groups *find_plan(engine *e, const attention *a) {
+    for (plan *p = e->plans; p; p = p->next)
+        if (share_a_plan(&p->first, a))
+            return &p->groups;
+    plan *p = malloc(sizeof *p);
+    if (!p || !find_groups(a, &e->workers, &p->groups)) {
+        free(p);
+        return NULL;
+    }
+    p->first = *a;
+    p->next = e->plans;
+    e->plans = p;
+    if (a->is_cached && e->settings.tolerance != 0 && e->known.graph >= e->resumes)
+        follow_sequences(&e->known, a, &e->workers, &p->groups);
+    return &p->groups;
 }
 
-/* All heads of one sequence of a [column, row, head, sequence] tensor. */
-static dynattn_tensor view(const struct ggml_tensor *t, int64_t first_byte, int64_t rows,
-                           int64_t columns) {
-    int64_t block = ggml_blck_size(t->type);
-    size_t bytes = ggml_type_size(t->type);
-    return (dynattn_tensor){
-        (char *)t->data + first_byte,
-        dtype_of(t->type),
-        {1, t->ne[2], rows, columns},
-        {0, (int64_t)(t->nb[2] / bytes) * block, (int64_t)(t->nb[1] / bytes) * block, 1}};
-}
+/* ---- One group ---- */
 
-/* The same memory, as a pool with one key in each page. */
-static dynattn_tensor as_pages(dynattn_tensor t, int64_t cells) {
-    t.shape[0] = cells;
-    t.stride[0] = t.stride[2];
-    t.shape[2] = 1;
+/* `rows` rows of all heads, from `first` on. */
+static dynattn_tensor view(const operand *x, char *first, int64_t rows) {
+    int64_t block = x->dtype >= DYNATTN_Q8_0 ? 32 : 1;
+    int64_t bytes = bytes_of(x->dtype, block);
+    dynattn_tensor t = {NULL,
+                        x->dtype,
+                        {1, x->size[2], rows, x->size[0]},
+                        {0, x->stride[2] / bytes * block, x->stride[1] / bytes * block, 1}};
+    t.data = first;
     return t;
 }
 
-static int64_t start_of(const struct ggml_tensor *t, int64_t sequence) {
-    return sequence % t->ne[3] * (int64_t)t->nb[3];
+static dynattn_tensor view_rows(const attention *a, const operand *x, const group *g) {
+    return view(x, slice_of(a, x, g->slice) + g->first_row * x->stride[1], g->rows);
 }
 
-/* Leaves out the padding, which would otherwise be packed as keys. At least one key stays. */
-static int64_t visible_length(const struct ggml_tensor *mask, int64_t sequence, int64_t rows) {
-    int64_t length = 1;
-    for (int64_t head = 0; head < mask->ne[2]; head++) {
-        const char *first = (char *)mask->data + start_of(mask, sequence) + head * mask->nb[2];
-        for (int64_t row = rows - 1; row >= 0; row--) {
-            const uint16_t *entries = (const uint16_t *)(first + row * mask->nb[1]);
-            int64_t end = mask->ne[0];
-            while (end > length && entries[end - 1] == F16_MINUS_INFINITY)
-                end--;
-            length = end;
-        }
+/* Cells that are not a run are passed as a pool with one key in each page. */
+static dynattn_tensor view_cells(const attention *a, const operand *x, const group *g) {
+    if (g->is_run)
+        return view(x, slice_of(a, x, g->slice) + g->cells[0] * x->stride[1], g->length);
+    dynattn_tensor pool = view(x, slice_of(a, x, g->slice), 1);
+    pool.shape[0] = x->size[1];
+    pool.stride[0] = pool.stride[2];
+    return pool;
+}
+
+static dynattn_problem pose(const attention *a, const group *g) {
+    dynattn_problem p = dynattn_default_problem();
+    p.q = view_rows(a, &a->q, g);
+    p.k = view_cells(a, &a->k, g);
+    p.v = view_cells(a, &a->v, g);
+    p.page_table = g->is_run ? NULL : g->cells;
+    p.pages_per_item = g->is_run ? 0 : g->length;
+    p.causal = g->kind == CAUSAL;
+    if (g->kind == MASKED)
+        p.mask = dynattn_contiguous(g->visible, DYNATTN_BOOL, 1, 1, g->rows, g->length);
+    if (g->kind == BIASED) {
+        p.bias = view(&a->mask, mask_row(a, g->slice, 0), g->rows);
+        p.bias.shape[3] = g->length;
     }
-    return length;
+    p.sinks = a->sinks;
+    p.scale = a->scale;
+    p.softcap = a->softcap;
+    return p;
 }
 
-static void count(tally *t, const dynattn_problem *problem, bool is_cached,
-                  const dynattn_stats *stats) {
-    t->calls++;
-    t->cached_calls += is_cached;
-    t->visible += stats->visible;
-    t->kept += stats->kept;
-    t->skipped_operations += 2.0 * (double)(stats->visible - stats->kept) *
-                             (double)(problem->k.shape[3] + problem->v.shape[3]);
-}
-
-static dynattn_status attend_slice(context *c, const struct ggml_tensor *node, const slice *keys,
-                                   int64_t first_cell) {
-    const struct ggml_tensor *q = node->src[Q];
-    const struct ggml_tensor *k = node->src[K];
-    const struct ggml_tensor *v = node->src[V];
-    int64_t index = keys->index;
-    dynattn_problem problem = dynattn_default_problem();
-    problem.q = view(q, start_of(q, index), keys->rows, q->ne[0]);
-    problem.k = view(k, keys->first_byte, keys->length, k->ne[0]);
-    problem.v = view(v, start_of(v, index) + first_cell * v->nb[1], keys->length, v->ne[0]);
-    if (keys->mask)
-        problem.bias = view(keys->mask, start_of(keys->mask, index), keys->rows, keys->length);
-    if (keys->cells) {
-        problem.k = as_pages(problem.k, k->ne[1]);
-        problem.v = as_pages(problem.v, v->ne[1]);
-        problem.page_table = keys->cells;
-        problem.pages_per_item = keys->length;
+static void run_group(const engine *e, const attention *a, group *g, int threads, bool is_exact) {
+    dynattn_tensor output = view_rows(a, &a->output, g);
+    g->stats = dynattn_default_stats();
+    g->status = DYNATTN_OK;
+    if (!g->length) { /* a single row, which sees nothing */
+        for (int64_t head = 0; head < output.shape[1]; head++)
+            memset((float *)output.data + head * output.stride[1], 0,
+                   (size_t)output.shape[3] * sizeof(float));
+        return;
     }
-    problem.sinks = node->src[SINKS] ? node->src[SINKS]->data : NULL;
-    problem.scale = parameter(node, SCALE);
-    problem.softcap = fabsf(parameter(node, SOFTCAP));
-
+    dynattn_problem problem = pose(a, g);
+    dynattn_hooks hooks = {sizeof hooks, e->workers.team, dynattn_team_for, NULL, NULL};
     dynattn_options options = dynattn_default_options();
-    options.threads = c->threads;
-    if (c->settings.tolerance == 0) {
+    options.threads = threads;
+    options.hooks = threads > 1 ? &hooks : NULL;
+    if (is_exact || e->settings.tolerance == 0) {
         options.method = "dense";
     } else {
-        options.tolerance = c->settings.tolerance;
-        options.cache = find_cache(&c->known, keys);
+        options.tolerance = e->settings.tolerance;
+        options.sequences = g->summary ? &g->summary : NULL;
+        options.reports_changes = g->summary != NULL;
     }
-
-    /* The result has its heads inside its rows. */
-    dynattn_tensor output = {(char *)node->data + start_of(node, index),
-                             DYNATTN_F32,
-                             {1, node->ne[1], keys->rows, node->ne[0]},
-                             {0, node->ne[0], node->ne[0] * node->ne[1], 1}};
-    dynattn_stats stats = dynattn_default_stats();
-    dynattn_status status =
-        dynattn_attention(&problem, &options, &output, c->settings.log ? &stats : NULL);
-    count(&c->tally, &problem, options.cache, &stats);
-    return status;
+    g->status = dynattn_attention(&problem, &options, &output, e->settings.log ? &g->stats : NULL);
 }
 
-/* A unified cache lists each sequence's cells. They are most often one run, which needs no list. */
-static dynattn_status attend_sequence(context *c, const struct ggml_tensor *node, int64_t index) {
-    const struct ggml_tensor *k = node->src[K];
-    slice keys = {k, node->src[MASK], index, node->src[Q]->ne[1], k->ne[1], start_of(k, index), 0};
-    if (keys.mask)
-        keys.length = visible_length(keys.mask, index, keys.rows);
-    if (!node->src[CELLS])
-        return attend_slice(c, node, &keys, 0);
+/* ---- One node ---- */
 
-    const int32_t *cells = (int32_t *)node->src[CELLS]->data + index * node->src[CELLS]->ne[0];
-    int32_t gaps = 0;
-    int32_t signs = 0;
-    for (int32_t i = 0; i < keys.length; i++) {
-        gaps |= (cells[i] - i) ^ cells[0];
-        signs |= cells[i];
-    }
-    if (signs >= 0 && !gaps) {
-        keys.first_byte += cells[0] * (int64_t)k->nb[1];
-        return attend_slice(c, node, &keys, cells[0]);
-    }
-    keys.cells = cells;
-    if (signs >= 0)
-        return attend_slice(c, node, &keys, 0);
+typedef struct node_run {
+    engine *e;
+    const attention *a;
+    groups *groups;
+    int64_t small; /* the most scores of a group that one thread computes alone */
+} node_run;
 
-    /* A negative entry is padding that the mask hides, so any cell can stand for it. */
-    int32_t *mended = malloc((size_t)keys.length * sizeof *mended);
-    if (!mended)
-        return DYNATTN_NO_MEMORY;
-    for (int64_t i = 0; i < keys.length; i++)
-        mended[i] = cells[i] < 0 ? 0 : cells[i];
-    keys.cells = mended;
-    dynattn_status status = attend_slice(c, node, &keys, 0);
-    free(mended);
-    return status;
+static bool is_small(const node_run *n, const group *g) {
+    return g->rows * g->length <= n->small;
 }
 
-enum ggml_status attend(context *c, const struct ggml_tensor *node) {
-    int64_t start = ggml_time_us();
-    for (int64_t index = 0; index < node->src[Q]->ne[3]; index++) {
-        dynattn_status status = attend_sequence(c, node, index);
-        if (status == DYNATTN_NO_MEMORY) {
-            say("%s: out of memory", node->name);
-            return GGML_STATUS_ALLOC_FAILED;
-        }
-        if (status != DYNATTN_OK) {
-            say("%s: %s", node->name, dynattn_last_error());
-            return GGML_STATUS_FAILED;
+static void run_if_small(void *argument, int32_t index) {
+    const node_run *n = argument;
+    if (is_small(n, &n->groups->items[index]))
+        run_group(n->e, n->a, &n->groups->items[index], 1, false);
+}
+
+static double now(const engine *e) {
+    struct timespec time = {0};
+    if (e->settings.log)
+        clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* Large groups take turns on the whole team, parents first, so that their forks find summaries to
+ * share. With many clients, most groups are small, and those run side by side. */
+static void run_groups(engine *e, const attention *a, groups *all) {
+    node_run n = {e, a, all, 0};
+    for (int64_t i = 0; i < all->count; i++)
+        n.small += all->items[i].rows * all->items[i].length;
+    n.small = e->workers.count > 1 ? n.small / (2 * (int64_t)e->workers.count) : -1;
+    bool has_small = false;
+    for (int forks = 0; forks <= 1; forks++) {
+        for (group *g = all->items; g < all->items + all->count; g++) {
+            if ((g->parent != NULL) != forks)
+                continue;
+            double start = now(e);
+            g->summary = find_summary(&e->known, a, &e->workers, g);
+            e->tally.planning_seconds += now(e) - start;
+            has_small |= is_small(&n, g);
+            if (!is_small(&n, g))
+                run_group(e, a, g, e->workers.count, false);
         }
     }
-    c->tally.seconds += 1e-6 * (double)(ggml_time_us() - start);
-    return GGML_STATUS_SUCCESS;
+    if (has_small)
+        dynattn_team_for(e->workers.team, (int32_t)all->count, run_if_small, &n);
+}
+
+static void count(tally *t, const attention *a, const group *g) {
+    t->calls++;
+    t->steps += g->rows <= DYNATTN_MAX_STEP_ROWS;
+    t->summarised_steps += g->summary != NULL;
+    t->visible += g->stats.visible;
+    t->kept += g->stats.kept;
+    t->skipped_operations +=
+        2.0 * (double)(g->stats.visible - g->stats.kept) * (double)(a->k.size[0] + a->v.size[0]);
+}
+
+dynattn_status attend(engine *e, const attention *a, int threads) {
+    double start = now(e);
+    e->workers.count = threads;
+    groups *all = find_plan(e, a);
+    if (!all) {
+        give_up_summaries(e);
+        if (!(all = find_plan(e, a)))
+            return DYNATTN_NO_MEMORY;
+    }
+    e->tally.planning_seconds += now(e) - start;
+    run_groups(e, a, all);
+    for (group *g = all->items; g < all->items + all->count; g++) {
+        if (g->status == DYNATTN_NO_MEMORY)
+            give_up_summaries(e);
+        /* Any other failure is repeated on this thread, whose dynattn_last_error() then has it. */
+        if (g->status != DYNATTN_OK)
+            run_group(e, a, g, threads, g->status == DYNATTN_NO_MEMORY);
+        if (g->status != DYNATTN_OK)
+            return g->status;
+        count(&e->tally, a, g);
+    }
+    e->tally.seconds += now(e) - start;
+    return DYNATTN_OK;
 }

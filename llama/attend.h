@@ -1,29 +1,34 @@
-/* ggml's FLASH_ATTN_EXT, as calls of dynattn_attention(). */
+/* Computes a host's attention nodes with dynattn_attention(). */
 #pragma once
 
 #include "sequences.h"
 #include "settings.h"
 
-/* Totals for the log. */
+/* Totals for the log. A call is one sequence's rows in one layer. */
 typedef struct tally {
-    int64_t calls, cached_calls; /* one for each sequence of each layer */
-    int64_t visible, kept;       /* scores */
+    int64_t calls, steps, summarised_steps;
+    int64_t visible, kept; /* scores */
     double skipped_operations;
-    double seconds;
+    double seconds, planning_seconds;
 } tally;
 
 /* What one of the host's contexts keeps. */
-typedef struct context {
+typedef struct engine {
     settings settings;
-    int threads;
+    workers workers;
     sequences known;
-    uintptr_t last_node; /* its address in the host's list */
+    struct plan *plans; /* one for each mask of the current graph */
+    int64_t resumes;    /* after memory ran out, the first graph to keep summaries again */
     tally tally;
-} context;
+} engine;
 
-/* Why the host should run this node itself, or NULL. It reads shapes only, as the host asks before
- * there is any data. */
-const char *reason_to_decline(const settings *set, const struct ggml_tensor *node);
+/* False if memory ran out. */
+bool open_engine(engine *e, const settings *set);
+void close_engine(engine *e);
 
-/* Runs a node that was not declined. Says why if it fails. */
-enum ggml_status attend(context *c, const struct ggml_tensor *node);
+/* For the leader of the engine's team of `threads`. If memory runs out, it frees all summaries and
+ * computes exact attention, which needs little. */
+dynattn_status attend(engine *e, const attention *a, int threads);
+
+/* After this, masks and the KV cache may change. */
+void end_graph(engine *e);

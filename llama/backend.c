@@ -1,206 +1,223 @@
-/* The tables through which ggml sees us: a registry of one device, which works in the CPU's own
- * buffers and opens one back end for each of the host's contexts. */
-#include "attend.h"
-#include "host.h"
+/* While a graph is computed, each of its attention nodes is turned into one of ggml's custom
+ * operations, and afterwards it is turned back. The host's own threads thus run our code in its
+ * usual turn: the graph is not split, and no thread is started, whatever the host's threads are. */
+#include "backend.h"
 
-#include <ggml-backend-impl.h>
-#include <inttypes.h>
+#include "attend.h"
+#include "nodes.h"
+#include "notices.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define NAME "dynattn"
+/* A node that has been changed, and what it was. */
+typedef struct change {
+    ggml_tensor *node;
+    operation original;
+    attention work; /* unless it is a cast that need not run */
+} change;
 
-enum { MOST_PROBE_ROWS = 256, MOST_REASONS = 8 };
+/* What is kept for one CPU back end, which means for one of the host's contexts. */
+typedef struct context {
+    struct context *next;
+    ggml_table backend;
+    int (*compute)(ggml_table backend, void *graph);
+    void (*free)(ggml_table backend);
+    operation ours;
+    engine engine;
+    watch watch;
+
+    /* Of the graph that is being computed. */
+    change *changes;
+    int count, room;
+    int status;
+} context;
 
 static settings configured;
-static struct ggml_backend_device device;
+static context *contexts;
+static atomic_flag lock = ATOMIC_FLAG_INIT; /* guards those two, and is held only briefly */
 
-/* From when this thread opens a back end until it first computes. */
-static _Thread_local bool is_setting_up;
-
-/* ---- A back end ---- */
-
-static const char *backend_name(ggml_backend_t backend) {
-    (void)backend;
-    return NAME;
+static void take_lock(void) {
+    while (atomic_flag_test_and_set(&lock))
+        continue;
 }
 
-static void close_backend(ggml_backend_t backend) {
-    context *c = backend->context;
-    const tally *t = &c->tally;
-    if (c->settings.log && t->visible > 0)
-        say("%" PRId64 " calls in %.2f s, %" PRId64 " with a cache of packed keys; skipped %.1f%% "
-            "of %" PRId64 " scores, which saved %.3g GFLOP of exact attention",
-            t->calls, t->seconds, t->cached_calls,
-            100.0 * (double)(t->visible - t->kept) / (double)t->visible, t->visible,
-            t->skipped_operations / 1e9);
-    forget_sequences(&c->known);
-    free(c);
-    free(backend);
+bool start_serving(const void *address) {
+    static bool were_read, are_good;
+    take_lock();
+    if (!were_read)
+        are_good = read_settings(&configured);
+    were_read = true;
+    bool serves = are_good && open_host(address);
+    atomic_flag_clear(&lock);
+    if (serves)
+        stay_loaded();
+    return serves;
 }
 
-/* llama.cpp calls this before every evaluation. */
-static void set_threads(ggml_backend_t backend, int threads) {
-    context *c = backend->context;
-    c->threads = threads;
-    c->known.evaluation++;
-    is_setting_up = false;
+static context *find_context(ggml_table backend, bool unlinks) {
+    take_lock();
+    context **link = &contexts;
+    while (*link && (*link)->backend != backend)
+        link = &(*link)->next;
+    context *found = *link;
+    if (found && unlinks)
+        *link = found->next;
+    atomic_flag_clear(&lock);
+    return found;
 }
 
-static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
-    context *c = backend->context;
-    struct ggml_tensor **nodes = ggml_graph_nodes(graph);
-    for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
-        if (nodes[i]->op != GGML_OP_FLASH_ATTN_EXT || !(nodes[i]->flags & GGML_TENSOR_FLAG_COMPUTE))
-            continue;
-        /* We get pieces of one list, in order, so a step back also begins an evaluation. */
-        c->known.evaluation += (uintptr_t)&nodes[i] <= c->last_node;
-        c->last_node = (uintptr_t)&nodes[i];
-        enum ggml_status status = attend(c, nodes[i]);
-        if (status != GGML_STATUS_SUCCESS)
-            return status;
+/* ---- On the host's threads ---- */
+
+typedef struct turn {
+    context *c;
+    const ggml_tensor *node;
+    int threads;
+} turn;
+
+static void lead(void *argument) {
+    const turn *t = argument;
+    context *c = t->c;
+    const change *found = c->changes;
+    while (found->node != t->node)
+        found++;
+    dynattn_status status = attend(&c->engine, &found->work, t->threads);
+    if (status == DYNATTN_OK || c->status)
+        return;
+    say("attention failed: %s",
+        status == DYNATTN_NO_MEMORY ? "out of memory" : dynattn_last_error());
+    c->status = status == DYNATTN_NO_MEMORY ? GGML_ALLOC_FAILED : GGML_FAILED;
+}
+
+static void run_node(ggml_tensor *node, const ggml_tensor *source, int thread, int threads,
+                     void *user) {
+    (void)source;
+    context *c = user;
+    turn t = {c, node, threads < DYNATTN_MAX_THREADS ? threads : DYNATTN_MAX_THREADS};
+    if (thread < t.threads)
+        dynattn_team_run(c->engine.workers.team, thread, t.threads, lead, &t);
+}
+
+/* ---- Changing a graph ---- */
+
+static bool make_room(context *c, int more) {
+    if (c->count + more <= c->room)
+        return true;
+    int room = 2 * (c->count + more);
+    change *changes = realloc(c->changes, (size_t)room * sizeof *changes);
+    if (changes) {
+        c->changes = changes;
+        c->room = room;
     }
-    return GGML_STATUS_SUCCESS;
+    return changes;
 }
 
-static ggml_backend_t open_backend(ggml_backend_dev_t dev, const char *parameters) {
-    (void)parameters;
-    static ggml_guid guid = {0x5d, 0x1c, 0x8e, 0x47, 0xb3, 0x02, 0x4a, 0x96,
-                             0x9f, 0x61, 0xd4, 0x2b, 0x70, 0xe8, 0x35, 0xac};
-    ggml_backend_t backend = malloc(sizeof *backend);
-    context *c = malloc(sizeof *c);
-    if (!backend || !c) {
-        free(backend);
-        free(c);
-        return NULL;
-    }
-    *c = (context){.settings = configured};
-    *backend = (struct ggml_backend){
-        .guid = &guid,
-        .iface = {.get_name = backend_name, .free = close_backend, .graph_compute = compute},
-        .device = dev,
-        .context = c};
-    is_setting_up = true;
-    return backend;
+static change *change_node(context *c, ggml_tensor *node, operation to) {
+    change *made = &c->changes[c->count++];
+    made->node = node;
+    made->original = node->operation;
+    node->operation = to;
+    return made;
 }
 
-/* ---- The device ---- */
-
-static const char *device_name(ggml_backend_dev_t dev) {
-    (void)dev;
-    return NAME;
-}
-
-static const char *device_description(ggml_backend_dev_t dev) {
-    (void)dev;
-    return "dynattn " DYNATTN_VERSION ", sparse attention on the CPU";
-}
-
-static void device_memory(ggml_backend_dev_t dev, size_t *available, size_t *total) {
-    (void)dev;
-    *available = *total = 0;
-}
-
-static enum ggml_backend_dev_type device_type(ggml_backend_dev_t dev) {
-    (void)dev;
-    return GGML_BACKEND_DEVICE_TYPE_ACCEL;
-}
-
-static void device_properties(ggml_backend_dev_t dev, struct ggml_backend_dev_props *properties) {
-    *properties = (struct ggml_backend_dev_props){
-        .name = NAME, .description = device_description(dev), .type = device_type(dev)};
-}
-
-static ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t dev) {
-    (void)dev;
-    return ggml_backend_cpu_buffer_type();
-}
-
-static bool supports_buffer_type(ggml_backend_dev_t dev, ggml_backend_buffer_type_t type) {
-    (void)dev;
-    return ggml_backend_buft_is_host(type);
-}
-
-/* While it sets a context up, llama.cpp schedules graphs that it never runs, with one row for each
- * sequence and every cell of the cache. If their attention leaves the layer's device, it turns off
- * flash attention under `-fa auto`, and the lists of cells. Leaving them to the CPU keeps both. */
-static bool is_probe(const struct ggml_tensor *node) {
-    const struct ggml_tensor *k = node->src[1];
-    return is_setting_up && node->src[0]->ne[1] <= MOST_PROBE_ROWS &&
-           (!k->view_src || ggml_nelements(k) == ggml_nelements(k->view_src));
-}
-
-static void log_once(const char *reason) {
-    static _Atomic(const char *) logged[MOST_REASONS];
-    for (int i = 0; i < MOST_REASONS; i++) {
-        const char *found = NULL;
-        if (atomic_compare_exchange_strong(&logged[i], &found, reason))
-            say("left to the host: %s", reason);
-        if (!found || found == reason)
-            return;
-    }
-}
-
-static bool supports_operator(ggml_backend_dev_t dev, const struct ggml_tensor *node) {
-    (void)dev;
-    if (node->op != GGML_OP_FLASH_ATTN_EXT)
-        return node->op == GGML_OP_NONE || node->op == GGML_OP_VIEW ||
-               node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE ||
-               node->op == GGML_OP_TRANSPOSE;
-    if (is_probe(node))
+/* Whether a node of the host's reads one of the casts that were turned off. Only those have a
+ * source but no operator. */
+static bool reads_skipped_cast(const context *c, const ggml_tensor *node) {
+    if (memcmp(&node->operation, &c->ours, sizeof c->ours) == 0)
         return false;
-    const char *reason = reason_to_decline(&configured, node);
-    if (reason && configured.log)
-        log_once(reason);
-    return !reason;
+    for (int i = 0; i < host.sources; i++) {
+        const ggml_tensor *source = source_of(node, i);
+        if (source && source != node && source->operation.op == GGML_NO_OPERATOR &&
+            source_of(source, 1) == source)
+            return true;
+    }
+    return false;
 }
 
-/* ---- The registry ---- */
-
-static const char *registry_name(ggml_backend_reg_t reg) {
-    (void)reg;
-    return NAME;
+/* Restores the changes from `first` on, last first, since a cast may have been changed twice. */
+static void restore_nodes(context *c, int first) {
+    while (c->count > first) {
+        const change *last = &c->changes[--c->count];
+        last->node->operation = last->original;
+    }
 }
 
-static size_t device_count(ggml_backend_reg_t reg) {
-    (void)reg;
-    return 1;
+/* llama.cpp casts a whole f32 cache to f16 for each token. We read the cache itself, so the cast
+ * can be skipped if nothing else needs it. */
+static void skip_casts(context *c, void *graph) {
+    int taken = c->count;
+    for (int i = 0; i < taken; i++) {
+        ggml_tensor *casts[2];
+        int count = find_casts(c->changes[i].node, casts);
+        for (int j = 0; j < count && make_room(c, 1); j++)
+            change_node(c, casts[j], (operation){GGML_NO_OPERATOR});
+    }
+    for (int i = 0; c->count > taken && i < host.node_count(graph); i++)
+        if (reads_skipped_cast(c, host.node(graph, i)))
+            restore_nodes(c, taken);
 }
 
-static ggml_backend_dev_t device_at(ggml_backend_reg_t reg, size_t index) {
-    (void)reg;
-    return index == 0 ? &device : NULL;
+static void take_nodes(context *c, void *graph) {
+    int nodes = host.node_count(graph);
+    for (int i = 0; i < nodes; i++) {
+        ggml_tensor *node = host.node(graph, i);
+        node_kind kind = kind_of(node);
+        if (kind == MASKED_SOFTMAX)
+            notice_plain_attention();
+        if (kind != FLASH_ATTENTION)
+            continue;
+        attention work;
+        const char *refusal = read_attention(node, &work);
+        bool is_short = !refusal && is_too_short(&configured, &work);
+        notice_attention(&configured, refusal, is_short);
+        if (!refusal && !is_short && make_room(c, 1))
+            change_node(c, node, c->ours)->work = work;
+    }
+    skip_casts(c, graph);
+    if (nodes)
+        notice_graph(&c->watch, host.node(graph, 0));
 }
 
-static void *find_function(ggml_backend_reg_t reg, const char *name) {
-    (void)reg;
-    union {
-        ggml_backend_set_n_threads_t function;
-        void *address;
-    } found = {set_threads};
-    return strcmp(name, "ggml_backend_set_n_threads") == 0 ? found.address : NULL;
+/* ---- In the back end's table ---- */
+
+static int compute(ggml_table backend, void *graph) {
+    context *c = find_context(backend, false);
+    take_nodes(c, graph);
+    c->status = 0;
+    int status = c->compute(backend, graph);
+    restore_nodes(c, 0);
+    end_graph(&c->engine);
+    return status ? status : c->status;
 }
 
-static struct ggml_backend_reg registry = {.api_version = GGML_BACKEND_API_VERSION,
-                                           .iface = {.get_name = registry_name,
-                                                     .get_device_count = device_count,
-                                                     .get_device = device_at,
-                                                     .get_proc_address = find_function}};
+static void free_backend(ggml_table backend) {
+    context *c = find_context(backend, true);
+    notice_end(&c->watch, &configured, &c->engine.tally);
+    close_engine(&c->engine);
+    c->free(backend);
+    free(c->changes);
+    free(c);
+}
 
-static struct ggml_backend_device device = {.iface = {.get_name = device_name,
-                                                      .get_description = device_description,
-                                                      .get_memory = device_memory,
-                                                      .get_type = device_type,
-                                                      .get_props = device_properties,
-                                                      .init_backend = open_backend,
-                                                      .get_buffer_type = buffer_type,
-                                                      .supports_op = supports_operator,
-                                                      .supports_buft = supports_buffer_type},
-                                            .reg = &registry};
-
-/* What the host looks up. On NULL it goes on without us. */
-DYNATTN_API ggml_backend_reg_t ggml_backend_init(void);
-
-ggml_backend_reg_t ggml_backend_init(void) {
-    return host_matches() && read_settings(&configured) ? &registry : NULL;
+ggml_table take_over(ggml_table backend) {
+    if (!backend || find_context(backend, false))
+        return backend;
+    context *c = calloc(1, sizeof *c);
+    if (!c || !make_custom_operation(run_node, c, &c->ours) ||
+        !open_engine(&c->engine, &configured)) {
+        say("out of memory, so this context keeps the host's own attention");
+        free(c);
+        return backend;
+    }
+    c->backend = backend;
+    c->compute = (int (*)(ggml_table, void *))backend[host.compute_slot];
+    c->free = (void (*)(ggml_table))backend[host.free_slot];
+    take_lock();
+    c->next = contexts;
+    contexts = c;
+    atomic_flag_clear(&lock);
+    backend[host.compute_slot] = (function)compute;
+    backend[host.free_slot] = (function)free_backend;
+    return backend;
 }

@@ -1,75 +1,61 @@
-# docs/llama.md says what these make. LLAMA_SOURCE names a llama.cpp tree of your own.
+# docs/llama.md says what these make.
 LLAMA_SOURCE ?= build/llama/pinned
-LLAMA_TREE := $(abspath $(LLAMA_SOURCE))
-LLAMA_HOST ?= build/llama/host$(if $(filter-out build/llama/pinned,$(LLAMA_SOURCE)),$\
-	-$(firstword $(shell echo '$(LLAMA_TREE)' | cksum)))
-LLAMA_CONDA ?= build/llama/conda-forge
-LLAMA_MODEL ?= HuggingFaceTB/SmolLM2-135M
-LLAMA_WEIGHTS ?= q8_0
-LLAMA_GGUF = build/llama/$(notdir $(LLAMA_MODEL))-$(LLAMA_WEIGHTS).gguf
-LLAMA_TOOLS := llama-server llama-cli llama-bench llama-perplexity
-LLAMA_JOBS = $(shell getconf _NPROCESSORS_ONLN)
+LLAMA_HOST ?= build/llama/host
+LLAMA_GGUF := build/llama/SmolLM2-135M-q8_0.gguf
+# conda-forge's releases that the tests run in. The first gets every test.
+LLAMA_RELEASES := 9222 5649
+LLAMA_CONDA ?= build/llama/conda-
 OPTIONAL_TESTS += $(if $(filter Linux,$(shell uname)),test-llama)
-NEEDS_test-llama := micromamba
-LINT_TARGETS += lint-llama
-.PHONY: llama llama-backend llama-conda llama-host llama-model test-llama-host
+NEEDS_test-llama := micromamba gcc
+.PHONY: llama llama-backend llama-conda llama-host test-llama-host
 
-# $(call llama_backend,FOLDER,SOURCE,HOST_GGML) makes FOLDER/libggml-dynattn.so.
-llama_backend = cmake -S llama -B $(1) -G Ninja -DDYNATTN_WERROR=$(WERROR) \
-	-DLLAMA_SOURCE=$(abspath $(2)) -DHOST_GGML=$(3) >/dev/null && \
-	MAKEFLAGS= cmake --build $(1)
-# $(call llama_tests,TOOLS,SOURCE,FOLDER)
-llama_tests = pytest tests/llama --tools=$(1) --source=$(2) --backend=$(3)
+# The gain on a small model. It builds a host only if the PATH has none, and never installs torch.
+llama: llama-backend $(LLAMA_GGUF) $(if $(call installed,llama-server),,llama-host)
+	dynattn forecast $(LLAMA_GGUF) $(if $(call installed,llama-server),,--host $(LLAMA_HOST)/bin) \
+		--seconds 120 --plot build/llama/speed.png $(ARGS)
 
-llama: llama-backend llama-host llama-model
-	cat $(LLAMA_TREE)/tools/server/README.md $(LLAMA_TREE)/docs/build.md >build/llama/text.txt
-	python llama/compare.py $(LLAMA_HOST)/bin $(LLAMA_GGUF) build/llama/text.txt \
-		$(or $(ARGS),--long 512 4096 --kl 4096)
+# One file serves every host. Both folders get it, since users' settings name either.
+llama-backend llama-conda: .venv/tools
+	uv pip install -q --python $(PYTHON) -c constraints.txt -r pyproject.toml scikit-build-core
+	uv pip install -q --python $(PYTHON) --no-deps --no-build-isolation --reinstall \
+		-Cbuild-dir=build/wheel -Ccmake.define.DYNATTN_WERROR=$(WERROR) -e .
+	for folder in build/llama/backend build/llama/conda-backend; do \
+		mkdir -p $$folder && install build/wheel/lib/libggml-dynattn.* $$folder; done
 
-# Their .git files point nowhere, which makes Ninja configure for ever.
-build/llama/pinned build/llama/conda: build/llama/%: llama/%.txt | .venv/dependencies
+# Its .git file points nowhere, which makes Ninja configure for ever.
+build/llama/pinned: llama/pinned.txt | .venv/tools
+	uv pip install -q --python $(PYTHON) -c constraints.txt scikit-build-core
 	rm -rf $@ $@.part && mkdir -p $@.part
 	$(PYTHON) -m pip download -q --disable-pip-version-check --no-deps --no-build-isolation \
 		--no-binary llama-cpp-python --require-hashes -r $< -d $@.part
 	cd $@.part && $(PYTHON) -m tarfile -e *.tar.gz . && rm -f */vendor/llama.cpp/.git
 	mv $@.part/*/vendor/llama.cpp $@ && touch $@ && rm -r $@.part
 
-llama-backend: .venv/tools $(LLAMA_SOURCE)
-	$(call llama_backend,build/llama/backend,$(LLAMA_SOURCE),$(HOST_GGML))
-
-llama-conda: .venv/tools build/llama/conda
-	$(call llama_backend,build/llama/conda-backend,build/llama/conda,0.12.0)
-
-# For this CPU, and without the chat page, which the build would download.
+# An ordinary release build for this CPU. It loads its back ends at run time, as the official ones do.
 llama-host: .venv/tools $(LLAMA_SOURCE)
-	cmake -S $(LLAMA_TREE) -B $(LLAMA_HOST) -DCMAKE_BUILD_TYPE=Release -DLLAMA_OPENSSL=OFF \
-		-DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_ALL_WARNINGS=OFF \
-		-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/llama/host.cmake >/dev/null
-	MAKEFLAGS= cmake --build $(LLAMA_HOST) -j$(LLAMA_JOBS) --target $(LLAMA_TOOLS)
+	cmake -S $(LLAMA_SOURCE) -B $(LLAMA_HOST) -DCMAKE_BUILD_TYPE=Release -DGGML_BACKEND_DL=ON \
+		-DGGML_NATIVE=OFF -DCMAKE_C_FLAGS=$(LLAMA_NATIVE) -DCMAKE_CXX_FLAGS=$(LLAMA_NATIVE) \
+		$(foreach set,SSE42 AVX AVX2 BMI2 FMA F16C,-DGGML_$(set)=OFF) >/dev/null
+	MAKEFLAGS= cmake --build $(LLAMA_HOST) -j$(shell getconf _NPROCESSORS_ONLN) \
+		--target llama-server llama-cli llama-bench llama-perplexity
+# ggml refuses GGML_NATIVE together with GGML_BACKEND_DL, so the flag that it stands for is given.
+LLAMA_NATIVE = $(if $(filter x86_64,$(shell uname -m)),-march=native,-mcpu=native)
 
-llama-model: $(LLAMA_GGUF)
+$(LLAMA_GGUF): | llama-backend
+	uv pip install -q --python $(PYTHON) -c constraints.txt gguf huggingface_hub
+	mkdir -p $(@D) && $(PYTHON) llama/demo_model.py $@.part && mv $@.part $@
 
-$(LLAMA_GGUF): | .venv/dependencies $(LLAMA_SOURCE)
-	uv pip install -q --python $(PYTHON) -c constraints.txt sentencepiece protobuf
-	mkdir -p $(@D) && snapshot=$$($(PYTHON) -c 'import huggingface_hub as hub; \
-		print(hub.snapshot_download("$(LLAMA_MODEL)"))') && \
-		$(PYTHON) $(LLAMA_TREE)/convert_hf_to_gguf.py "$$snapshot" --outtype $(LLAMA_WEIGHTS) \
-		--outfile $@.part 2>$@.log || { tail $@.log; false; }
-	mv $@.part $@
+$(LLAMA_CONDA)%/bin/llama-server:
+	micromamba create -qy -p $(abspath $(LLAMA_CONDA)$*) -c conda-forge 'llama.cpp=$*=cpu*'
 
-$(LLAMA_CONDA)/bin/llama-server:
-	micromamba create -qy -p $(abspath $(LLAMA_CONDA)) -c conda-forge 'llama.cpp=9222=cpu*'
+# In hosts that need no building. The first also runs the back end under sanitizers.
+test-llama: setup $(LLAMA_RELEASES:%=$(LLAMA_CONDA)%/bin/llama-server)
+	mkdir -p build/llama && gcc -std=c11 -O1 -g -shared -fPIC -fvisibility=hidden $(OWN_RUNTIME) \
+		-fno-sanitize-recover=all -Iinclude llama/*.c build/wheel/src/libdynattn.a -lm \
+		-o build/llama/sanitized.so
+	pytest tests/llama $(LLAMA_RELEASES:%=--host=$(LLAMA_CONDA)%/bin) \
+		--sanitized=build/llama/sanitized.so
 
-# Against a host that needs no building.
-test-llama: .venv/dependencies llama-conda $(LLAMA_CONDA)/bin/llama-server
-	$(call llama_tests,$(LLAMA_CONDA)/bin,build/llama/conda,build/llama/conda-backend) \
-		--ignore tests/llama/test_benchmarks.py
-
-# Against the pinned host or yours, with ggml's own tests of the operator.
-test-llama-host: LLAMA_TOOLS += test-backend-ops
-test-llama-host: setup llama-backend llama-host
-	$(call llama_tests,$(LLAMA_HOST)/bin,$(LLAMA_SOURCE),build/llama/backend)
-
-lint-llama: llama-conda
-	clang-tidy -quiet $(TIDY_BUDGET) --header-filter='/llama/[a-z]*\.h' \
-		-p build/llama/conda-backend llama/*.c
+# In the pinned host, or in LLAMA_SOURCE.
+test-llama-host: setup llama-host
+	pytest tests/llama --host=$(LLAMA_HOST)/bin

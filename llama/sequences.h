@@ -1,33 +1,32 @@
-/* Packed keys that last between calls, and the proof that they are still good.
+/* Follows the host's sequences from one graph to the next, so that each keeps the library's
+ * summaries of its keys.
  *
- * The host tells a back end nothing when it rewrites cells, and some rewrites, such as restoring a
- * slot, pass through no graph. A dynattn_cache checks only a sample of its keys in a decoding step.
- * So a sequence is known here by its contents: in each evaluation of the model, the first layer to
- * use a mask is the witness for all that share it, and one head of every one of its keys is hashed.
- * A sequence keeps its caches only if all its keys but the call's own begin as they did before.
- * Later layers follow from the same tokens, so they need no more than the library's sample. */
+ * The host never says which sequence a row belongs to, or that it has rewritten a cell, and some
+ * rewrites, such as restoring a slot, pass through no graph. So a sequence is known by its cells
+ * and their contents. In each graph, the first layer to use a mask is the witness for all that
+ * share it: every one of its keys is hashed, and a sequence is cut back to the first key that
+ * differs. Each other layer hashes only its new keys and its last old one. A deeper key depends on
+ * all the tokens before it, so that one shows any difference that the witness could not.
+ *
+ * A sequence also keeps its cells in the order in which they came. The host lists them by address,
+ * which changes as other clients come and go. */
 #pragma once
 
-#include <dynattn/dynattn.h>
-#include <ggml.h>
-
-/* One sequence's share of a call. */
-typedef struct slice {
-    const struct ggml_tensor *k, *mask;
-    int64_t index;        /* in the call's batch */
-    int64_t rows, length; /* queries, and keys up to the last that any of them sees */
-    int64_t first_byte;   /* where in k the sequence starts */
-    const int32_t *cells; /* each key's row from there, or NULL if they lie in order */
-} slice;
+#include "groups.h"
 
 typedef struct sequences {
     struct sequence *newest; /* a list, in order of last use */
-    int64_t evaluation;      /* the owner adds one before each pass through the model */
+    int64_t graph;           /* the owner adds one after each graph */
 } sequences;
 
-/* The cache for this layer of the sequence, or NULL if the call should run without one: when it is
- * short, when memory ran out, and until it has been seen to grow only at its end, which a sliding
- * window never does. */
-dynattn_cache *find_cache(sequences *known, const slice *keys);
+/* Gives the causal groups of a witness their sequences, and puts their cells in those sequences'
+ * order. A group goes without if memory runs out. */
+void follow_sequences(sequences *known, const attention *witness, const workers *w, groups *found);
 
+/* The summary of a group's keys in this layer, which is up to date with all changes. NULL if the
+ * group should run without one. Call it for a group's parent before the group. */
+dynattn_sequence *find_summary(sequences *known, const attention *a, const workers *w,
+                               const group *g);
+
+/* Groups must not use their sequences after this. */
 void forget_sequences(sequences *known);

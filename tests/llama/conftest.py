@@ -1,38 +1,37 @@
-"""`make test-llama` and `make test-llama-host` say where the host and the back end are."""
+"""`make test-llama` and `make test-llama-host` say where the hosts are."""
 
-import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
+from tiny_gguf import write_model
 
 
 def pytest_addoption(parser):
-    parser.addoption("--tools", type=Path, required=True, help="the folder of llama-server")
-    parser.addoption("--source", type=Path, required=True, help="a llama.cpp tree")
-    parser.addoption("--backend", type=Path, required=True, help="the back end's build folder")
+    parser.addoption(
+        "--host",
+        type=Path,
+        action="append",
+        required=True,
+        help="a folder with llama-server; the first gets every test, and must be of 2026 or later",
+    )
+    parser.addoption("--sanitized", type=Path, help="a back end that was built with sanitizers")
 
 
-def pytest_configure(config):
-    sys.path += [str(ROOT / "llama"), str(config.option.source / "gguf-py")]
+def pytest_generate_tests(metafunc):
+    if "any_host" in metafunc.fixturenames:
+        hosts = [folder.resolve() for folder in metafunc.config.option.host]
+        metafunc.parametrize("any_host", hosts, ids=lambda folder: folder.parent.name)
 
 
 @pytest.fixture(scope="session")
 def tools(pytestconfig):
-    return pytestconfig.option.tools.resolve()
-
-
-@pytest.fixture(scope="session")
-def backend(pytestconfig):
-    return pytestconfig.option.backend.resolve() / "libggml-dynattn.so"
+    return pytestconfig.option.host[0].resolve()
 
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     """Gives the path of a tiny model of the named architecture."""
-    from tiny_gguf import write_model
 
     @cache
     def path_of(architecture, seed=0):

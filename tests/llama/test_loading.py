@@ -1,109 +1,137 @@
-"""The back end loads into the host's tools, or says why not and leaves them running."""
+"""One binary loads into every host, or says why not and leaves the host running."""
 
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from server import environment
+from tiny_gguf import NEEDLE, words
 
-SOURCES = sorted((Path(__file__).resolve().parents[2] / "llama").glob("*.c"))
+from dynattn import llama
+from dynattn._tool.gguf.host import Host
+from dynattn._tool.gguf.server import Server
+
+SERVING = "is serving attention on the CPU"
 
 
 @pytest.fixture
 def bench(tools, model):
-    def bench(backend, **settings):
-        command = [tools / "llama-bench", "-m", model("llama"), "-t", "2", "-r", "1", "--no-warmup"]
-        command += ["-p", "600", "-n", "0", "-fa", "1"]
-        env = environment(backend, **settings)
-        return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stderr
+    def bench(*before, **variables):
+        command = [tools / "llama-bench", "-m", model("llama"), "-t", "1", "-r", "1", "--no-warmup"]
+        command = [*before, *command, "-p", "600", "-n", "0", "-fa", "1"]
+        env = dict(os.environ) if before else llama.environment()
+        done = subprocess.run(command, env=env | variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
 
     return bench
 
 
-def test_it_exports_one_name(backend):
-    names = subprocess.check_output(["nm", "-DP", "--defined-only", backend], text=True)
-    assert re.findall(r"^\w+", names, re.MULTILINE) == ["ggml_backend_init"]
+def test_it_links_to_no_ggml_and_no_openmp_and_exports_only_its_ways_in():
+    names = subprocess.check_output(["nm", "-DP", "--defined-only", llama.library()], text=True)
+    ways = ["ggml_backend_cpu_init", "ggml_backend_dev_init", "ggml_backend_init"]
+    assert re.findall(r"^\w+", names, re.MULTILINE) == ways
+    headers = subprocess.check_output(["objdump", "-p", llama.library()], text=True)
+    assert set(re.findall(r"NEEDED\s+lib(\w+)", headers)) <= {"c", "m", "dl", "pthread"}
 
 
-def test_it_logs_only_on_request(bench, backend):
-    assert "dynattn: 4 calls" in bench(backend)
-    assert "dynattn:" not in bench(backend, DYNATTN_LOG="")
+def test_every_host_gives_its_own_answers(any_host, model, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_FLASH_ATTN", "1")  # older hosts have it off
+    monkeypatch.setenv("DYNATTN_LOG", "1")
+    prompt = [*words(300, 0), NEEDLE, *words(800, 1)]
+
+    def answer(host):
+        with Server(host, model("llama"), "-t", 2, "-c", 2048) as server:
+            steps = server.complete(prompt, 4, n_probs=1, logit_bias=[[prompt[0], 100]])
+        tops = [step.get("top_logprobs") for step in steps["completion_probabilities"]]
+        return np.array([top[0]["logprob"] for top in tops]), server.log
+
+    stock, log = answer(Host(any_host))
+    assert "dynattn:" not in log
+    for tolerance, limit in ((0, 0.05), (0.05, 0.3)):
+        ours, log = answer(Host(any_host, sparse=True, tolerance=tolerance))
+        assert log.count(SERVING) == 1
+        assert 0 < abs(ours - stock).max() < limit
 
 
-def test_min_keys_moves_the_break_even(bench, backend):
-    assert "dynattn: 2 calls" in bench(backend, DYNATTN_MIN_KEYS="600")
+def test_run_starts_a_tool_with_our_options(bench):
+    run = [sys.executable, "-m", "dynattn", "run"]
+    assert re.findall("dynattn: .*?(is serving|calls took)", bench(*run)) == ["is serving"]
+    assert "skipped 0.0%" in bench(*run, "--log", "--tolerance", "0")
+
+
+def test_run_from_a_folder_with_a_space(bench, tmp_path):
+    folder = shutil.copytree(llama.library().parent, tmp_path / "my packages")
+    assert SERVING in bench(sys.executable, "-m", "dynattn", "run", DYNATTN_LIBRARY_DIR=str(folder))
+
+
+def test_the_hosts_own_loader_is_enough(bench):
+    """That option matches no tensor, but makes any host call its loader."""
+    variables = {"GGML_BACKEND_PATH": str(llama.library()), "LD_PRELOAD": ""}
+    assert SERVING in bench(LLAMA_ARG_OVERRIDE_TENSOR="^$=CPU", **variables)
+
+
+def test_min_keys_moves_the_break_even(bench):
+    assert "dynattn: 4 calls" in bench(DYNATTN_LOG="1")
+    assert "dynattn: 2 calls" in bench(DYNATTN_LOG="1", DYNATTN_MIN_KEYS="600")
 
 
 @pytest.mark.parametrize(
     "setting",
     [
-        *(f"DYNATTN_TOLERANCE={text}" for text in ["-0.1", "2", "nan", "0,05", "off"]),
-        *(f"DYNATTN_MIN_KEYS={text}" for text in ["-1", "1.5", "1e30"]),
+        *(f"DYNATTN_TOLERANCE={text}" for text in ["-0.1", "nan", "0,05"]),
+        "DYNATTN_MIN_KEYS=1.5",
         "DYNATTN_LOG=yes",
     ],
 )
-def test_a_bad_setting_is_refused_by_name(bench, backend, setting):
+def test_a_bad_setting_is_refused_by_name(bench, setting):
     name, text = setting.split("=")
-    log = bench(backend, **{name: text})
-    assert f'dynattn: not loaded: {name} is "{text}", but must be' in log
-    assert " calls in " not in log
+    log = bench(**{name: text})
+    assert log.count(f'dynattn: not loaded: {name} is "{text}", but must be') == 1
+    assert SERVING not in log
 
 
 @pytest.mark.parametrize(
-    ("header", "before", "added", "difference"),
+    ("change", "message"),
     [
-        ("include/ggml.h", "GGML_OP_DUP,", "GGML_OP_NEW,", "operators or types"),
-        ("include/ggml.h", "char name[GGML_MAX_NAME];", "void *added;", "structs"),
-        ("src/ggml-backend-impl.h", "struct ggml_backend_i iface;", "void *added;", "structs"),
-        ("src/ggml-backend-impl.h", "ggml_backend_reg_t reg;", "void *added;", "structs"),
-        ("include/ggml.h", "GGML_OP_DUP,", "", "version"),
+        ("", "the host has no CPU back end yet"),  # so it passed every check
+        ("-DSOURCES=16 -DBEFORE_SOURCES=void*gradient;", "the host has no CPU back end yet"),
+        ("-DBEFORE_SIZES=void*added;", "the tensors of ggml 9.9 are laid out"),
+        ("-DBEFORE_SOURCES=void*added[2];", "the tensors of ggml 9.9 are laid out"),
+        ("-DBEFORE_NAME=void*added;", "the tensors of ggml 9.9 are laid out"),
+        ("-DQ8_0_BYTES=36", "the types of ggml 9.9 are laid out"),
+        ("-Dggml_graph_node=renamed", "this program does not export ggml_graph_node"),
     ],
 )
-def test_another_host_is_refused_by_name(
-    bench, backend, pytestconfig, tmp_path, header, before, added, difference
-):
-    """Builds the back end against headers that this host does not match."""
-    ggml = pytestconfig.option.source / "ggml"
-    shutil.copytree(ggml / "include", tmp_path / "include")
-    (tmp_path / "src").mkdir()
-    shutil.copy(ggml / "src" / "ggml-backend-impl.h", tmp_path / "src")
-    text = (tmp_path / header).read_text()
-    assert before in text
-    (tmp_path / header).write_text(text.replace(before, added + before, 1))
-    commands = (backend.parent / "compile_commands.json").read_text()
-    host = re.search(r"BUILT_FOR_GGML=\W+([\d.]+)", commands)[1]
-    built_for = host if added else "0.0.1"
-    folders = [tmp_path / "include", tmp_path / "src", SOURCES[0].parents[1] / "include"]
-    command = ["cc", "-shared", "-fPIC", f'-DBUILT_FOR_GGML="{built_for}"', *SOURCES]
-    command += [f"-I{folder}" for folder in folders]
-    command += [backend.parent / "dynattn" / "src" / "libdynattn.a", "-o", tmp_path / "other.so"]
-    subprocess.run([*command, "-lm"], check=True)
-    log = bench(tmp_path / "other.so")
-    assert f"not loaded: built for ggml {built_for}, but the host has ggml {host}" in log
-    assert f"whose {difference}" in log
-    assert " calls in " not in log
+def test_a_host_is_refused_only_for_a_real_difference(tmp_path, change, message):
+    source, mock = Path(__file__).with_name("mock_ggml.c"), tmp_path / "mock.so"
+    subprocess.run(["cc", "-shared", "-fPIC", *change.split(), source, "-o", mock], check=True)
+    code = f"import ctypes; print(ctypes.CDLL({str(mock)!r}).load({bytes(llama.library())!r}))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout == "0\n"
+    assert f"dynattn: not loaded: {message}" in done.stderr
 
 
-# All of them take far longer. These are the small ones of each kind: odd lengths, types of
-# cache, lists of cells, and a mask for each head.
-SMALL_CASES = (
-    "hsk=(40|64|80),.*,kv=113,|hsk=64,.*,nr23=.1,1.,kv=512,nb=3,"
-    "|hs=(64|128),nh=4,.*,nb=[138],|hsk=(64|128),.*,mask_heads=[2-9]"
-)
-
-
-def test_ggmls_own_tests_of_the_operator(tools, backend):
-    """Its inputs are flat, so the limit on their error is one for exact attention."""
-    if not (tools / "test-backend-ops").exists():
-        pytest.skip("this host came without ggml's tests; `make test-llama-host` builds them")
-    done = subprocess.run(
-        [tools / "test-backend-ops", "-b", "dynattn", "-o", "FLASH_ATTN_EXT", "-p", SMALL_CASES],
-        env=environment(backend, DYNATTN_MIN_KEYS="0", DYNATTN_TOLERANCE="0"),
-        capture_output=True,
-        text=True,
+def test_enable_for_llama_cpp_python(tools, tmp_path):
+    """Its package is a thin layer over the same libraries, which it opens without RTLD_GLOBAL."""
+    library = next(tools.parent.glob("[bl]i[nb]/libllama.so"))
+    (tmp_path / "llama_cpp.py").write_text(
+        "import ctypes, sys\n"
+        f"llama_cpp, _lib = sys.modules[__name__], ctypes.CDLL({str(library)!r})\n"
+        "class Llama:\n"
+        "    def __init__(self, *, flash_attn=False): print(flash_attn)\n"
     )
-    assert done.returncode == 0, [line for line in done.stdout.splitlines() if "FAIL" in line]
-    passed, run = map(int, re.search(r"(\d+)/(\d+) tests passed", done.stdout).groups())
-    assert passed == run > 200
+    code = (
+        "import ctypes, dynattn.llama, llama_cpp\n"
+        "dynattn.llama.enable(tolerance=0.1); dynattn.llama.enable(); llama_cpp.Llama()\n"
+        "dynattn.llama.enable(tolerance=0.2)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == "True\n", done.stderr
+    assert "its tolerance can no longer change" in done.stderr

@@ -1,17 +1,24 @@
 """A real llama-server gives stock's answers: closely with sparsity off, and nearly with it on."""
 
 import re
+import shutil
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from server import Server, environment
 from tiny_gguf import NEEDLE, WORDS, words
+
+from dynattn._tool.gguf.host import Host
+from dynattn._tool.gguf.server import Server
 
 # The most that a likely token's log probability may move. Stock rounds its queries to the type of
 # the keys, which is most of the first figure.
 DENSE, SPARSE = 0.05, 0.3
-REPORT = r"(\d+) calls in .*, (\d+) with a cache of packed keys; skipped (\S+)%"
+TOLERANCE = 0.05
+REPORT = r"(\d+) of (\d+) decoding steps had a summary of their keys; skipped (\S+)%"
 
 
 def generate(server, prompt, count=4, **more):
@@ -35,15 +42,20 @@ def with_needle(prompt, position):
     return [*prompt[:position], NEEDLE, *prompt[position + 1 :]]
 
 
+def summarised_share(log):
+    summarised, steps, _ = map(float, re.search(REPORT, log).groups())
+    return summarised / max(steps, 1)
+
+
 @pytest.fixture
-def run(tools, backend, model, tmp_path):
+def run(tools, model, tmp_path, monkeypatch):
     """Gives what a conversation returns, and the server's log. No tolerance means stock."""
+    monkeypatch.setenv("DYNATTN_LOG", "1")
 
     def run(conversation, flags, architecture="llama", tolerance=None):
-        loaded = None if tolerance is None else backend
-        env = environment(loaded, DYNATTN_TOLERANCE=tolerance)
-        common = ["-t", 2, "--fit", "off", "--slot-save-path", tmp_path]
-        with Server(tools, model(architecture), *common, *flags.split(), env=env) as server:
+        host = Host(tools, sparse=tolerance is not None, tolerance=tolerance)
+        common = ["-t", 1, "--fit", "off", "--slot-save-path", tmp_path]
+        with Server(host, model(architecture), *common, *flags.split()) as server:
             result = conversation(server)
         return result, server.log
 
@@ -52,27 +64,115 @@ def run(tools, backend, model, tmp_path):
 
 @pytest.fixture
 def check(run):
-    """Holds a conversation to stock's answers, and gives them with the share of cached calls."""
+    """Holds a conversation to stock's answers, and gives them with the share of the decoding steps
+    that had a summary. With `exactly`, it does so with sparsity off too."""
 
-    def check(conversation, flags, architecture="llama", limits=(DENSE, SPARSE), measure=distance):
+    def check(
+        conversation,
+        flags,
+        architecture="llama",
+        limits=(DENSE, SPARSE),
+        measure=distance,
+        exactly=True,
+    ):
         stock, _ = run(conversation, flags, architecture)
-        dense, log = run(conversation, flags, architecture, "0")
-        assert re.search(REPORT, log).groups()[1:] == ("0", "0.0")
-        assert measure(stock, dense) < limits[0]
-        sparse, log = run(conversation, flags, architecture, "")
-        calls, cached, skipped = map(float, re.search(REPORT, log).groups())
-        assert skipped > 1
+        if exactly:
+            dense, log = run(conversation, flags, architecture, 0)
+            assert re.search(REPORT, log).group(1, 3) == ("0", "0.0")
+            assert measure(stock, dense) < limits[0]
+        sparse, log = run(conversation, flags, architecture, TOLERANCE)
+        assert float(re.search(REPORT, log)[3]) > 1
         assert measure(stock, sparse) < limits[1]
-        return stock, cached / calls
+        return stock, summarised_share(log)
 
     return check
 
 
 @pytest.mark.parametrize("flags", ["", "-np 1 -fa on"])
-def test_packed_keys_last_from_prefill_through_decoding(check, flags):
+def test_summaries_last_through_decoding(check, flags):
     prompt = with_needle(words(2040, 0), 300)
-    _, cached = check(lambda server: generate(server, prompt, 24), f"-c 4096 {flags}")
-    assert cached > 0.9
+    _, summarised = check(lambda server: generate(server, prompt, 24), f"-c 4096 {flags}")
+    assert summarised > 0.9
+
+
+@pytest.mark.parametrize("architecture", ["gemma4", "lfm2", "deepseek2"])
+def test_shared_keys_hybrid_layers_and_latent_attention(check, architecture):
+    """Half of gemma4's layers have a full sliding window, whose steps are exact."""
+    prompt = with_needle(words(1100, 0), 300)
+    _, summarised = check(lambda server: generate(server, prompt, 16), "-c 2048", architecture)
+    assert summarised > (0.45 if architecture == "gemma4" else 0.9)
+
+
+def test_a_client_gets_the_same_probabilities_whatever_its_neighbour_sends(run):
+    def beside(other):
+        def conversation(server):
+            answers = server.complete([words(1100, 0), other], 24, n_probs=4)
+            return min(answers, key=lambda answer: answer["index"])["completion_probabilities"]
+
+        return run(conversation, "-c 4096 --cache-ram 0", tolerance=TOLERANCE)[0]
+
+    assert beside(words(333, 1)) == beside([NEEDLE] * 333)
+
+
+def test_decoding_stays_sparse_while_other_clients_come_and_go(run):
+    """The long answer goes on in the cells that the first client frees, before its own."""
+
+    def conversation(server):
+        server.complete(words(900, 0), 1, id_slot=0)
+        with ThreadPoolExecutor(1) as client:
+            long = client.submit(server.complete, words(1200, 1), 400, id_slot=1)
+            while not long.done():
+                server.complete(words(20, 2), 1, id_slot=0)
+                time.sleep(0.1)
+            return long.result()
+
+    _, log = run(conversation, "-c 4096 -np 2 -kvu --cache-ram 0", tolerance=TOLERANCE)
+    assert summarised_share(log) > 0.9
+
+
+def test_several_completions_of_a_prompt_that_nearly_fills_the_context(run):
+    def conversation(server):
+        return server.ask(
+            "/completion", prompt=words(1700, 0), n_predict=24, n_cmpl=4, seed=1, ignore_eos=True
+        )
+
+    answers, log = run(conversation, "-c 2048", tolerance=TOLERANCE)
+    assert len(answers) == 4
+    assert summarised_share(log) > 0.9
+
+
+@pytest.mark.parametrize("flags", ["-t 3", "-t 8 --cpu-strict 1 --cpu-mask ff", "-t 64"])
+def test_no_thread_is_created_while_decoding(run, flags):
+    """Linux numbers each new thread afresh."""
+
+    def conversation(server):
+        threads = Path(f"/proc/{server.process.pid}/task")
+        generate(server, words(300, 0), 2)
+        before = set(threads.iterdir())
+        generate(server, words(300, 0), 3)
+        return set(threads.iterdir()) - before
+
+    created, log = run(conversation, f"-c 1024 {flags}", tolerance=TOLERANCE)
+    assert not created
+    assert summarised_share(log) > 0.9
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma4", "deepseek2"])
+def test_under_sanitizers(run, pytestconfig, monkeypatch, architecture):
+    if not pytestconfig.option.sanitized or not shutil.which("gcc"):
+        pytest.skip("no back end was built with sanitizers; `make test-llama` builds one")
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    monkeypatch.setenv("LD_PRELOAD", f"{runtime}:{pytestconfig.option.sanitized.resolve()}")
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # the host's own would fail it
+
+    def conversation(server):
+        server.complete([words(800, 0), words(40, 1)], 8)
+        server.ask("/completion", prompt=words(750, 0), n_predict=4, n_cmpl=3, ignore_eos=True)
+        return server
+
+    server, log = run(conversation, "-c 4096 -t 2 -ctk f32 -ctv f32", architecture)
+    assert server.process.returncode == 0, log
+    assert summarised_share(log) > 0.3
 
 
 @pytest.mark.parametrize("flags", ["-kvu -c 8192", "-no-kvu -c 8192"])
@@ -92,7 +192,7 @@ def test_parallel_sequences(check, flags):
 
 
 def test_a_reused_prefix_and_a_rewritten_end(check):
-    """The last prompts rewrite a few keys at the end of a packed segment, in steps of few rows."""
+    """The last prompts rewrite a few keys at the end of a summarised segment, in short steps."""
     prompt = words(1540, 1)
     prompts = [prompt, prompt[:700] + words(840, 2), prompt, with_needle(prompt, 1534)]
     stock, _ = check(lambda server: [s for p in prompts for s in generate(server, p)], "-c 2048")
@@ -113,7 +213,7 @@ def test_a_restored_slot_that_differs_in_one_token(check, flags):
         assert server.complete(needled, 1, id_slot=0)["timings"]["prompt_n"] == 1
         return before + generate(server, needled, id_slot=0)
 
-    stock, _ = check(conversation, f"-c 2048 --cache-ram 0 {flags}")
+    stock, _ = check(conversation, f"-c 2048 --cache-ram 0 {flags}", exactly=False)
     assert distance(stock[:4], stock[4:]) > 3 * SPARSE
 
 
@@ -138,7 +238,7 @@ def test_chunks_that_the_host_moves_to_reuse_them(check):
         assert server.complete(shorter, 1)["timings"]["prompt_n"] < 10
         return before + generate(server, shorter + words(30, 6))
 
-    check(conversation, "-c 2048 --cache-reuse 32")
+    check(conversation, "-c 2048 --cache-reuse 32", exactly=False)
 
 
 def test_rejected_drafts(run, model):
@@ -149,10 +249,10 @@ def test_rejected_drafts(run, model):
     answer, log = run(
         lambda server: server.complete(prompt, 32),
         f"-c 2048 -np 1 {flags} --spec-draft-n-max 5",
-        tolerance="",
+        tolerance=TOLERANCE,
     )
     assert answer["timings"]["draft_n"] - answer["timings"]["draft_n_accepted"] > 50
-    assert all(int(cached) > 0.8 * int(calls) for calls, cached, _ in re.findall(REPORT, log))
+    assert all(int(some) > 0.8 * int(steps) for some, steps, _ in re.findall(REPORT, log))
     assert len(re.findall(REPORT, log)) == 2
     tokens = answer["tokens"]
     steps, _ = run(
@@ -172,13 +272,18 @@ def test_sliding_windows_with_softcap_or_sinks(check, architecture, flags):
 
 @pytest.mark.parametrize(
     ("keys", "values", "limits"),
-    [("q8_0", "q8_0", (0.4, 0.5)), ("q4_0", "q4_0", (0.8, 0.8)), ("bf16", "f32", (0.2, SPARSE))],
+    [
+        ("q8_0", "q8_0", (0.4, 0.5)),
+        ("q4_0", "q4_0", (0.8, 0.8)),
+        ("bf16", "f32", (0.2, SPARSE)),
+        ("f32", "f32", (DENSE, SPARSE)),
+    ],
 )
 def test_types_of_cache(check, keys, values, limits):
     prompt = with_needle(words(1100, 9), 300)
     flags = f"-c 2048 -ctk {keys} -ctv {values}"
-    _, cached = check(lambda server: generate(server, prompt, 8), flags, limits=limits)
-    assert cached > 0.7
+    _, summarised = check(lambda server: generate(server, prompt, 8), flags, limits=limits)
+    assert summarised > 0.7
 
 
 def test_an_encoder_with_two_texts_in_a_batch(check):
@@ -191,23 +296,29 @@ def test_an_encoder_with_two_texts_in_a_batch(check):
         return np.max(np.linalg.norm(ours - stock, axis=1) / np.linalg.norm(stock, axis=1))
 
     flags = "--embeddings --pooling none -c 4096 -b 2048 -ub 2048"
-    _, cached = check(conversation, flags, "bert", (0.01, 0.05), error)
-    assert cached == 0
+    _, summarised = check(conversation, flags, "bert", (0.01, 0.05), error)
+    assert summarised == 0
 
 
 @pytest.mark.parametrize(
     ("architecture", "flags", "length", "reason"),
     [
-        ("bloom", "", 600, "ALiBi"),
-        ("llama", "-ctk q5_0 -ctv q5_0", 600, "a type or layout"),
-        ("llama", "", 16, "too few keys"),
+        ("bloom", "", 600, "the model uses ALiBi"),
+        ("llama", "-fa off", 600, "flash attention is off. Pass -fa on"),
+        (
+            "llama",
+            "-ctk q5_0 -ctv q5_0",
+            600,
+            "dynattn cannot read this type of KV cache. Give -ctk",
+        ),
+        ("llama", "", 16, "some calls have too few keys"),
     ],
 )
 def test_what_it_declines_is_stock_to_the_bit(run, architecture, flags, length, reason):
     def conversation(server):
         return generate(server, words(length, 12))
 
-    ours, log = run(conversation, f"-c 1024 {flags}", architecture, "")
-    assert f"dynattn: left to the host: {reason}" in log
+    ours, log = run(conversation, f"-c 1024 {flags}", architecture, TOLERANCE)
+    assert log.count(f"dynattn: leaving attention to the host, because {reason}") == 1
     assert not re.search(REPORT, log)
     assert ours == run(conversation, f"-c 1024 {flags}", architecture)[0]

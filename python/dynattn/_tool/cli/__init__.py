@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ... import __version__, instruction_sets
-from . import adapt, bench, capture, compare, eval, forecast, show, sim, train, tune
+from . import adapt, bench, capture, compare, eval, forecast, run, show, sim, train, tune
 from .interrupt import stopping_promptly
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",  # which joins a docstring's lines
 )
+app.command("run", context_settings=run.CONTEXT_SETTINGS)(run.command)
 app.command("forecast")(forecast.command)
 app.command("eval")(eval.command)
 app.command("tune")(tune.command)

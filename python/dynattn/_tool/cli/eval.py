@@ -8,6 +8,7 @@ import typer
 from rich import box
 from rich.table import Table
 
+from . import gguf
 from .common import (
     DEFAULT_MODEL,
     Dtype,
@@ -111,6 +112,7 @@ def _show_earlier(report: dict[str, Any], path: Path | None, as_json: bool) -> N
 
 
 def command(
+    context: typer.Context,
     model: Model = DEFAULT_MODEL,
     text: Data = None,
     length: Length = None,
@@ -142,6 +144,8 @@ def command(
     settings: Settings = None,
     dtype: Annotated[Dtype, typer.Option(help="The model's number type.")] = Dtype.f32,
     as_json: Json = False,
+    host: gguf.HostFolder = None,
+    host_arguments: gguf.HostArguments = None,
 ) -> None:
     """Run a model dense and sparse, and report the quality lost and the time saved.
 
@@ -169,6 +173,8 @@ def command(
     **Resuming.** --resume refuses a file that was made with another model, other data or options,
     or another number of threads. Of a file from another release, it only prints the results.
     """
+    if gguf.takes(context):
+        return gguf.evaluate(context.params)
     options = method_options(method, threshold, settings, tolerance)
     options |= {"profile": str(profile)} if profile else {}
     if predictors:

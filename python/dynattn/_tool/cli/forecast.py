@@ -7,6 +7,7 @@ import typer
 from rich import box
 from rich.table import Table
 
+from . import gguf
 from .common import (
     DEFAULT_MODEL,
     Dtype,
@@ -62,6 +63,7 @@ def print_forecast(report: dict[str, Any]) -> None:
 
 
 def command(
+    context: typer.Context,
     model: Model = DEFAULT_MODEL,
     length: Length = None,
     text: Text = None,
@@ -71,10 +73,18 @@ def command(
     tolerance: Tolerance = None,
     dtype: Annotated[Dtype, typer.Option(help="The model's number type.")] = Dtype.f32,
     as_json: Json = False,
+    host: gguf.HostFolder = None,
+    host_arguments: gguf.HostArguments = None,
+    plot: gguf.Plot = None,
 ) -> None:
-    """Say in about a minute whether dynattn will speed up a model at a length."""
+    """Say in about a minute whether dynattn will speed up a model at a length.
+
+    MODEL may also be a .gguf file, which is timed in your own llama.cpp.
+    """
     if not seconds > 0:
         raise ValueError("--seconds must be above 0")
+    if gguf.takes(context):
+        return gguf.forecast(context.params)
     options = method_options(None, None, None, tolerance)
     with showing_progress("Timing") as progress:
         from ..tasks.evaluate import check_settings

@@ -1,0 +1,75 @@
+#define _GNU_SOURCE      /* NOLINT(bugprone-reserved-identifier) */
+#define _DARWIN_C_SOURCE /* NOLINT(bugprone-reserved-identifier) */
+
+#include "system.h"
+
+#include <stddef.h>
+
+typedef union pointer {
+    const void *address;
+    function code;
+} pointer;
+
+static const char in_this_library;
+
+const void *address_of(function known) {
+    return (pointer){.code = known}.address;
+}
+
+#ifdef _WIN32
+#include <windows.h>
+
+static HMODULE module_at(const void *address, DWORD flags) {
+    HMODULE module = NULL;
+    GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | flags, address, &module);
+    return module;
+}
+
+/* Windows does not search a library's dependencies, so ggml's base library is named here. */
+function find_function(const void *address, const char *name) {
+    const HMODULE modules[] = {module_at(address, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT),
+                               GetModuleHandleW(L"ggml-base.dll"),
+                               GetModuleHandleW(L"libggml-base.dll")};
+    function found = NULL;
+    for (size_t i = 0; !found && i < sizeof modules / sizeof *modules; i++)
+        found = modules[i] ? (function)GetProcAddress(modules[i], name) : NULL;
+    return found;
+}
+
+void stay_loaded(void) {
+    module_at(&in_this_library, GET_MODULE_HANDLE_EX_FLAG_PIN);
+}
+#else
+#include <dlfcn.h>
+
+static const void *unless_ours(const void *address) {
+    Dl_info own;
+    Dl_info other;
+    if (address && dladdr(address, &other) && dladdr(&in_this_library, &own) &&
+        own.dli_fbase == other.dli_fbase)
+        return NULL;
+    return address;
+}
+
+function find_function(const void *address, const char *name) {
+    const void *found = NULL;
+    Dl_info holder;
+    void *library =
+        dladdr(address, &holder) ? dlopen(holder.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (library) {
+        found = unless_ours(dlsym(library, name));
+        dlclose(library);
+    }
+    /* The address may lie in the program itself, which dlopen() does not know by name. */
+    found = found ? found : unless_ours(dlsym(RTLD_DEFAULT, name));
+    found = found ? found : dlsym(RTLD_NEXT, name);
+    dlerror(); /* a failure here is not the host's to find */
+    return (pointer){found}.code;
+}
+
+void stay_loaded(void) {
+    Dl_info own;
+    if (dladdr(&in_this_library, &own))
+        dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+#endif
