@@ -9,17 +9,19 @@
 extern "C" {
 #endif
 
+/* The first reach and its growth are fitted with tests/cuda/density.py. More rounds keep fewer
+ * keys, but each has a fixed cost, which only a GPU can measure. */
 enum {
     GPU_MAX_WIDTH = 128,
-    GPU_TILE_ROWS = 128,    /* with fewer, the L2 cache would limit the gather of keys */
-    GPU_NEAR_KEYS = 63,     /* always kept on either side of a tile's own keys */
-    GPU_SELECT_ROWS = 256,  /* packed queries come in multiples of this */
-    GPU_SELECT_KEYS = 64,   /* and packed keys of this */
-    GPU_FIRST_REACH = 1024, /* keys on either side of a tile that its first sample covers */
-    GPU_GROWTH_BITS = 3,    /* each round then reaches 8 times as far */
-    GPU_ALL_KEYS = -1,      /* in place of a round: dense attention */
-    GPU_SPLIT_KEYS = 1024,  /* in one KV split */
-    GPU_DOUBLING_BITS = 3,  /* a key with n doublings is kept with probability 2^-n */
+    GPU_TILE_ROWS = 128,   /* with fewer, the L2 cache would limit the gather of keys */
+    GPU_NEAR_KEYS = 63,    /* always kept on either side of a tile's own keys */
+    GPU_SELECT_ROWS = 256, /* packed queries come in multiples of this */
+    GPU_SELECT_KEYS = 64,  /* and packed keys of this */
+    GPU_FIRST_REACH = 512, /* keys on either side of a tile that its first sample covers */
+    GPU_GROWTH_BITS = 2,   /* each round then reaches 4 times as far */
+    GPU_ALL_KEYS = -1,     /* in place of a round: dense attention */
+    GPU_SPLIT_KEYS = 1024, /* in one KV split */
+    GPU_DOUBLING_BITS = 3, /* a key with n doublings is kept with probability 2^-n */
     GPU_MOST_DOUBLINGS = (1 << GPU_DOUBLING_BITS) - 1,
     GPU_MAX_GROUP = 64,   /* the largest M of X:M */
     GPU_MAX_FACTORS = 128 /* which travel with a launch, so that nothing need be copied */

@@ -1,7 +1,7 @@
 // Which keys a tile meets in each round.
 //
 // Round 0 has the first key and the keys near the tile's own, which are always kept. Each later
-// round has the keys that are left within a window that grows eightfold, so that its thresholds
+// round has the keys that are left within a window that grows fourfold, so that its thresholds
 // can follow from the output of the rounds before it.
 #pragma once
 

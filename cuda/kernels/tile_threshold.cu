@@ -11,12 +11,17 @@ namespace {
 constexpr int THREADS = GPU_TILE_ROWS; // one for each row
 constexpr float UNREACHABLE = 1 << 30;
 
-// A row that has spent its planned variance may still plan for this fraction of it. With none, one
-// such row would make its whole tile keep every key. The final check guards the promise.
+// Fitted with tests/cuda/density.py: keys further away are lighter, so each is expected to add this
+// fraction of the variance that a key of the latest round did.
+constexpr float FADING = 0.4f;
+
+// Chosen: a row that has spent its planned variance may still plan for this fraction of it. With
+// none, one such row would make its whole tile keep every key. The final check guards the promise.
 constexpr float RESERVE = 0.25f;
 
-// Far values can cancel near ones, so that an early threshold proves too high for the final output.
-// Beyond this factor, too few keys may have been drawn for the measured variance to be trusted.
+// Chosen: far values can cancel near ones, so that an early threshold proves too high for the final
+// output. Beyond this factor, too few keys may have been drawn for the measured variance to be
+// trusted.
 constexpr float MOST_OVERSHOOT = 4;
 
 // What a row knows after a round.
@@ -51,21 +56,20 @@ DEVICE bool keeps_promise(const gpu_budget &budget, const Progress &row, float t
            budget.highest <= MOST_OVERSHOOT * dyn_highest_threshold(tolerance, row.output_squared);
 }
 
-// The first sample has no variance to go by, so its threshold is safe for any weights of its
-// `keys`. Later, `keys` are all that are left, and are taken to be like the `latest_keys` of the
+// The threshold for the `keys` that are left, which are taken to be like the `latest_keys` of the
 // latest round. Their mass follows from the variance that was measured there, which is far below
 // the bound for a row alone, since a row gains every key that its neighbours keep. Variance is
 // taken to fall in proportion to a lower threshold, and to rise with the square of a higher one.
+// Until there is some variance to go by, the threshold is the highest.
 DEVICE float next_threshold(const gpu_budget &budget, const Progress &row, float tolerance,
                             float keys, float latest_keys) {
     if (!(row.output_squared < INFINITY))
         return 0;
     const float planned = dyn_planned_variance(tolerance, row.output_squared);
     const float unspent = fmaxf(planned - row.variance, RESERVE * planned);
-    const float expected = row.latest_variance * keys / latest_keys;
-    const float mass = budget.threshold > 0
-                           ? fmaxf(expected, sqrtf(expected) * sqrtf(unspent)) / budget.threshold
-                           : INFINITY;
+    const float expected = FADING * row.latest_variance * keys / latest_keys;
+    const float mass =
+        expected == 0 ? 0 : fmaxf(expected, sqrtf(expected) * sqrtf(unspent)) / budget.threshold;
     return fminf(dyn_highest_threshold(tolerance, row.output_squared),
                  dyn_safe_threshold(unspent, mass, keys));
 }
@@ -130,8 +134,7 @@ tile_threshold(const gpu_problem problem, const gpu_tile plan) {
         if (plan.round > 0 && !keeps_promise(budget, progress, tolerance))
             atomic_or(plan.failed + tile_index(plan, head, tile), 1);
     }
-    const int keys = plan.round > 0 ? left : keys_of_round(plan, head, tile, 1).count();
-    budget.threshold = next_threshold(budget, progress, tolerance, keys, latest.count());
+    budget.threshold = next_threshold(budget, progress, tolerance, left, latest.count());
     plan.budgets[index] = budget;
     plan.thresholds[index] = least_product(
         estimate, sums, budget.threshold / distance_factor(progress.row_distance, values.typical));

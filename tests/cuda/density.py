@@ -33,11 +33,12 @@ def main():
     parser.add_argument("capture", type=Path, help="a file from `dynattn capture`")
     parser.add_argument("--tolerance", type=float, required=True)
     parser.add_argument("--samples", type=int, default=3, help="of each layer")
+    parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     CudaTest().setUp()
     moves = {"cpu": lambda x: x.float().numpy(), "cuda": lambda x: x.to(DEVICE)}
     stats, errors = {side: dynattn.Stats() for side in moves}, {side: [] for side in moves}
-    draw, options = random.Random(0), {"tolerance": given.tolerance, "never_dense": True}
+    draw, options = random.Random(given.seed), {"tolerance": given.tolerance, "never_dense": True}
     for layer in read_capture(given.capture).layers:
         for _ in range(given.samples):
             (q, k, v), problem = draw_sample(layer, draw)

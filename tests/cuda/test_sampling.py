@@ -96,7 +96,7 @@ class Promise(CudaTest):
 
     def test_the_statistics_report_the_error_that_the_rows_have(self):
         for shape in (shapes.heavy_tailed, shapes.peak_over_a_light_tail):
-            q, k, v = shaped(shape, 10000, torch.float16, rows=20)  # in three samples
+            q, k, v = shaped(shape, 6000, torch.float16, rows=20)  # in three samples
             stats = dynattn.Stats()
             output = dynattn.attention(q, k, v, tolerance=0.2, stats=stats, **SPARSE)
             assert 0.6 < rms(row_errors(output, q, k, v)) / stats.error < 1.25
@@ -144,11 +144,11 @@ class Drawing(CudaTest):
         k.zero_()[..., 0, 0] = 8
         v.fill_(1)
         table = multipliers_of(attention_and_pattern(q, k, v, tolerance=0.05, **SPARSE)[1])
-        table = table[:, 1:1792]  # the second sample of every tile
+        table = table[:, 768:2304]  # the second sample of every tile
         most = table.max(1, keepdims=True)
         assert (most > 1).all()
-        # An independent draw would stray from the count of keys by some sqrt(1791 x most).
-        assert (np.abs(table.cumsum(1) - np.arange(1, 1792)) < 2 * most).all()
+        # An independent draw would stray from the count of keys by some sqrt(1536 x most).
+        assert (np.abs(table.cumsum(1) - np.arange(1536) - 1) < 2 * most).all()
         np.testing.assert_allclose(np.corrcoef(table), np.eye(8), atol=0.1)
         for row, stride in zip(table, most[:, 0].astype(int), strict=True):
             places = np.flatnonzero(row) % stride
@@ -171,7 +171,7 @@ class Drawing(CudaTest):
 
     def test_the_rounds_cover_every_key_once(self):
         """A factor of 0 keeps every key of every round, on both sides of the rows."""
-        for rows, keys, problem in ((1400, 1500, {}), (3, 9000, CHUNK), (300, 150, CHUNK)):
+        for rows, keys, problem in ((900, 1000, {}), (3, 9000, CHUNK), (300, 150, CHUNK)):
             q, k, v = operands(rows, keys)
             stats, options = dynattn.Stats(), {"tolerance": 0.1, "head_factors": (0,)}
             output = dynattn.attention(q, k, v, never_dense=True, stats=stats, **options, **problem)
