@@ -19,13 +19,13 @@ int dyn_worker_limit(const dynattn_hooks *hooks, int requested) {
     return (int)dyn_clamp(requested, 1, MOST_THREADS);
 }
 
-void dyn_run_shares(const dynattn_hooks *hooks, int workers, int shares, int64_t tasks,
+void dyn_run_ranges(const dynattn_hooks *hooks, int workers, int ranges, int64_t tasks,
                     void (*run)(void *argument, int worker, int64_t task), void *argument) {
     (void)hooks;
     double busy[MOST_THREADS] = {0};
     int emptied[MOST_THREADS] = {0};
     dyn_dealer dealer;
-    dyn_deal(&dealer, tasks, (int)dyn_min(shares, dyn_min(workers, tasks)));
+    dyn_deal(&dealer, tasks, (int)dyn_min(ranges, dyn_min(workers, tasks)));
     double began = dyn_now(), longest = 0;
     for (int64_t done = 0; done < tasks; done++) {
         int first_free = 0;
@@ -48,14 +48,14 @@ static double seconds_for(dynattn_problem p, int64_t rows, int threads) {
         dynattn_contiguous(results, DYNATTN_F32, 1, p.q.shape[1], rows, p.q.shape[3]);
     dynattn_options options = dynattn_default_options();
     options.threads = threads;
-    bool continues = rows < p.k.shape[2];
+    bool continues = rows <= DYNATTN_MAX_STEP_ROWS;
+    options.reports_changes = continues;
     bool failed = continues && dynattn_cache_create(NULL, &options.cache);
     double least = INFINITY;
     for (int round = 0; round < ROUNDS + continues && !failed; round++) {
-        failed = continues && dynattn_cache_crop(options.cache, p.k.shape[2] - rows + (rows == 1));
         overlapped = 0;
         double start = dyn_now();
-        failed = failed || dynattn_attention(&p, &options, &output, NULL);
+        failed = dynattn_attention(&p, &options, &output, NULL);
         least = fmin(least, dyn_now() - start - overlapped);
     }
     dynattn_cache_destroy(options.cache);

@@ -1,5 +1,5 @@
 /* One attention layer of an inference engine: a prompt in chunks, then one token at a time. The
- * engine owns the keys and values. The cache holds their low-bit copy, and packs each key once. */
+ * engine owns the keys and values. The sequence holds their summary, which makes steps sparse. */
 #include <dynattn/dynattn.h>
 
 #include <stdio.h>
@@ -10,7 +10,7 @@ enum { HEADS = 4, KV_HEADS = 2, SIZE = 64, CHUNK = 512, PROMPT = 2048, CAPACITY 
 typedef struct layer {
     float keys[CAPACITY][KV_HEADS][SIZE], values[CAPACITY][KV_HEADS][SIZE];
     int length;
-    dynattn_cache *cache;
+    dynattn_sequence *sequence;
 } layer;
 
 /* Engines store [token][head][channel], which is only a matter of strides. */
@@ -47,7 +47,8 @@ static void step(layer *l, int tokens) {
     problem.v = by_token(l->values, KV_HEADS, l->length);
     problem.causal = 1; /* aligned bottom right: the new tokens are the last ones */
     dynattn_options options = dynattn_default_options();
-    options.cache = l->cache;
+    options.sequences = &l->sequence; /* one for each batch item */
+    options.reports_changes = 1;      /* this engine crops whatever it overwrites */
     dynattn_tensor output = by_token(outputs, HEADS, tokens);
     dynattn_stats stats = dynattn_default_stats();
     check(dynattn_attention(&problem, &options, &output, &stats));
@@ -61,22 +62,22 @@ static void shift(layer *l, int kept, int count) {
     memmove(&l->keys[kept], &l->keys[kept + count], bytes);
     memmove(&l->values[kept], &l->values[kept + count], bytes);
     l->length -= count; /* a model with rotary positions would now turn the moved keys */
-    check(dynattn_cache_crop(l->cache, kept));
+    check(dynattn_sequence_crop(l->sequence, kept));
 }
 
 int main(void) {
     static layer l;
-    check(dynattn_cache_create(NULL, &l.cache));
+    check(dynattn_sequence_create(NULL, &l.sequence));
     while (l.length < PROMPT)
         step(&l, CHUNK);
     for (int i = 0; i < 4; i++)
         step(&l, 1);
 
     l.length -= 10; /* take tokens back, as speculative decoding does */
-    check(dynattn_cache_crop(l.cache, l.length));
+    check(dynattn_sequence_crop(l.sequence, l.length));
     step(&l, 1);
 
     shift(&l, 4, 500);
     step(&l, 1);
-    dynattn_cache_destroy(l.cache);
+    dynattn_sequence_destroy(l.sequence);
 }

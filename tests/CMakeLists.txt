@@ -128,7 +128,7 @@ if(DYNATTN_EMULATION AND DYNATTN_X86)
   set_tests_properties(amx_refused PROPERTIES ENVIRONMENT REFUSE_AMX=1)
 endif()
 
-foreach(example attention chunked_prefill paged)
+foreach(example attention chunked_prefill paged serving)
   add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
   target_link_libraries(${example} PRIVATE dynattn m)
   dynattn_configure_target(${example})

@@ -381,13 +381,17 @@ DYNATTN_API dynattn_status dynattn_execute(const dynattn_problem *problem,
 
 /* A sequence holds a summary of one sequence's keys and values in one layer, by which a decoding
  * step of "tile" reads few of them. The caller still owns k and v, and passes them whole. A step
- * adds new keys to the summary as it needs them; a longer item, and "dense", leave it as it is. A
- * step with no sequence is exact.
+ * adds new keys to the summary as it needs them, and "dense" leaves it as it is. A step
+ * with no sequence is exact, unless never_dense is set.
  *
  * Keys count from the start of the item's extent, wherever they lie in memory, so a sequence may
- * take any place in any batch. A mask may show other keys on each call. Unless
- * options.reports_changes is set, every step reads all the keys and notices any that was
- * overwritten, together with its value.
+ * take any place in any batch. Unless options.reports_changes is set, each step reads every key and
+ * one value in 64. It then notices any overwritten key, and takes its value for new as well, but it
+ * may miss a few values that change under the same keys. Report those in either case.
+ *
+ * Any item makes its sequence forget its own keys, which are the last, one for each row, and all
+ * past them. A step also forgets those that its mask or window hides, and counts its own from the
+ * last that it sees. Overwriting a forgotten key needs no report.
  *
  * One sequence serves one item of one call at a time; a second at once is DYNATTN_INVALID. `hooks`
  * may be NULL. */
@@ -406,22 +410,18 @@ DYNATTN_API dynattn_status dynattn_sequence_crop(dynattn_sequence *sequence, int
 DYNATTN_API dynattn_status dynattn_sequence_invalidate(dynattn_sequence *sequence, int64_t begin,
                                                        int64_t end);
 
-/* A cache keeps one layer's low-bit keys between calls of "tile", so that a call packs only the
- * keys that are new, and a decoding step reads few of the others. The caller still owns k and v,
- * and passes them whole. "dense" takes a cache too, and leaves it as it is. `hooks` may be NULL.
- *
- * Keys that change are noticed and packed again: all of them by a call of more than 8 rows, and any
- * 64 neighbours by a decoding step, which checks a different one key in 64 each time. Crop after
- * changing fewer. A mask may show other keys on each call.
+/* A cache is one layer's sequence for each place in a batch. If the batch grows, the new items
+ * start empty, and if it shrinks, the last ones are dropped. `hooks` may be NULL.
  *
  * One cache serves one call at a time; a second at once is DYNATTN_INVALID. */
 DYNATTN_API dynattn_status dynattn_cache_create(const dynattn_hooks *hooks, dynattn_cache **cache);
 DYNATTN_API void dynattn_cache_destroy(dynattn_cache *cache);
 
-/* Forgets the keys from index `length` on. Crop to 0 for a new prompt or another shape. */
+/* Forgets the keys from index `length` of k on. Crop to 0 for a new prompt or another shape. */
 DYNATTN_API dynattn_status dynattn_cache_crop(dynattn_cache *cache, int64_t length);
 
-/* Makes the batch `count` items, of which item i continues what was item sources[i]. */
+/* Makes the batch `count` items, of which item i continues what was item sources[i]. It copies no
+ * keys. */
 DYNATTN_API dynattn_status dynattn_cache_reorder(dynattn_cache *cache, const int64_t *sources,
                                                  int64_t count);
 

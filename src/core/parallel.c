@@ -29,13 +29,13 @@ static void drain(void *argument, int32_t worker) {
         q->run(q->argument, worker, task);
 }
 
-void dyn_run_shares(const dynattn_hooks *hooks, int workers, int shares, int64_t tasks,
+void dyn_run_ranges(const dynattn_hooks *hooks, int workers, int ranges, int64_t tasks,
                     void (*run)(void *argument, int worker, int64_t task), void *argument) {
     workers = (int)dyn_min(workers, tasks);
     queue q;
     q.run = run;
     q.argument = argument;
-    dyn_deal(&q.dealer, tasks, (int)dyn_min(shares, workers));
+    dyn_deal(&q.dealer, tasks, (int)dyn_min(ranges, workers));
     if (workers <= 1)
         drain(&q, 0);
     else if (hooks->parallel_for)

@@ -14,16 +14,16 @@ int dyn_worker_limit(const dynattn_hooks *hooks, int requested);
 /* Runs every task in [0, tasks) once. No two tasks with the same `worker`, which is below
  * `workers`, run at once. Results must not depend on the worker.
  *
- * With a share for each worker, each mostly runs neighbouring tasks, and the same ones in every
+ * With a range for each worker, each mostly runs neighbouring tasks, and the same ones in every
  * call. That suits short tasks, for which fetching from another core's cache is a large cost. */
-void dyn_run_shares(const dynattn_hooks *hooks, int workers, int shares, int64_t tasks,
+void dyn_run_ranges(const dynattn_hooks *hooks, int workers, int ranges, int64_t tasks,
                     void (*run)(void *argument, int worker, int64_t task), void *argument);
 
 /* Hands the tasks out in order. */
 static inline void dyn_run_tasks(const dynattn_hooks *hooks, int workers, int64_t tasks,
                                  void (*run)(void *argument, int worker, int64_t task),
                                  void *argument) {
-    dyn_run_shares(hooks, workers, 1, tasks, run, argument);
+    dyn_run_ranges(hooks, workers, 1, tasks, run, argument);
 }
 
 typedef enum dyn_stage { DYN_PACK, DYN_PREDICT, DYN_SELECT, DYN_EXECUTE, DYN_STAGES } dyn_stage;

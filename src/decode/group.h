@@ -11,6 +11,11 @@ enum {
     DYN_SAMPLED_ATTEMPTS = 2 /* a group that fails its check this often runs exactly */
 };
 
+/* Fitted by benchmarks/fit_steps.py: the share of its tolerance that a step plans for. In prefill
+ * most rows err far less than they may, since a tile keeps keys for its most demanding row. A
+ * step's few rows do not, and this makes a tolerance cost a model about as much in both. */
+#define DYN_STEP_SHARE 0.45F
+
 /* Fitted: how much too high the stored weights are on average, from their coarse exponential and
  * from the values' distances. */
 #define DYN_USUAL_BOOST 1.1F
@@ -161,6 +166,10 @@ static inline uint32_t dyn_group_seed(const dyn_group *g) {
 static inline float dyn_row_tolerance(const dyn_step_worker *w, int r) {
     const dyn_step_settings *s = &w->step->settings;
     return s->tolerance * (s->head_factors ? s->head_factors[w->rows[r].head_index] : 1);
+}
+
+static inline float dyn_planned_tolerance(const dyn_step_worker *w, int r) {
+    return DYN_STEP_SHARE * dyn_row_tolerance(w, r);
 }
 
 static inline float dyn_row_sink(const dyn_step_worker *w, int r) {

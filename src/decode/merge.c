@@ -5,9 +5,9 @@
 
 #include <float.h>
 
-/* Fitted: how far a threshold may turn out to pass the highest that the sampler allows. Beyond it,
+/* Fitted: how far a threshold may turn out to pass the highest that was planned. Beyond it,
  * too few keys were drawn for the sample to show its own variance. */
-#define THRESHOLD_SLACK 3
+#define THRESHOLD_SLACK 4
 
 /* Leaves the row's numerator in the worker's output. */
 static dyn_partial merge_row(dyn_step_worker *w, int r) {
@@ -53,13 +53,13 @@ static float check_row(dyn_step_worker *w, int r, const dyn_partial *merged, boo
     float variance =
         sums->distances + sums->squares * dyn_row_distance_squared(offset_squared, output_squared);
     float relative = dyn_relative_variance(variance, numerator_squared);
-    float tolerance = dyn_row_tolerance(w, r);
+    float tolerance = dyn_row_tolerance(w, r), planned = dyn_planned_tolerance(w, r);
     float height = plan->threshold * plan->norm * expf(plan->reference - merged->maximum) /
-                   dyn_highest_threshold(tolerance, numerator_squared);
+                   dyn_highest_threshold(planned, numerator_squared);
     if (!(relative > tolerance * tolerance || height > THRESHOLD_SLACK))
         return relative; /* NaN too, which shows in the output */
     /* The variance falls at least as fast as the threshold does. */
-    float lowering = fminf(fmaxf(relative / dyn_planned_variance(tolerance, 1), height), 0x1p30F);
+    float lowering = fminf(fmaxf(relative / dyn_planned_variance(planned, 1), height), 0x1p30F);
     plan->threshold /= lowering;
     *passes = false;
     return relative;

@@ -41,6 +41,14 @@ static void forget_from(dynattn_sequence *sequence, int64_t length) {
         dyn_min(sequence->count, dyn_ceil_div(dyn_min(length, INT32_MAX), DYN_SEGMENT));
 }
 
+void dyn_sequence_crop(dynattn_sequence *sequence, int64_t length) {
+    forget_from(sequence, length);
+    if (length == 0) {
+        sequence->kv_heads = 0;
+        sequence->changes = sequence->seed = 0;
+    }
+}
+
 /* Gives it at least `count` slots, of which the new ones are empty. */
 static bool grow(dynattn_sequence *sequence, int64_t count) {
     if (count > sequence->capacity) {
@@ -165,11 +173,7 @@ dynattn_status dynattn_sequence_crop(dynattn_sequence *sequence, int64_t length)
     if (length < 0)
         return DYN_INVALID("length is negative");
     DYN_TRY(dyn_sequence_enter(sequence));
-    forget_from(sequence, length);
-    if (length == 0) {
-        sequence->kv_heads = 0;
-        sequence->changes = sequence->seed = 0;
-    }
+    dyn_sequence_crop(sequence, length);
     dyn_sequence_leave(sequence);
     return DYNATTN_OK;
 }

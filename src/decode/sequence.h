@@ -5,11 +5,16 @@
 
 #include <stdatomic.h>
 
+/* Each is over all the key heads. */
+typedef struct dyn_hashes {
+    uint32_t keys[DYN_SEGMENT], values[DYN_SEGMENT_WORDS];
+} dyn_hashes;
+
 /* A segment for every key head, in one allocation that forks share. It is written only while it
  * has one owner. */
 typedef struct dyn_shared_segments {
-    atomic_int owners;
-    _Alignas(64) uint32_t hashes[DYN_SEGMENT]; /* of each packed key, over all its heads */
+    _Alignas(64) atomic_int owners;
+    dyn_hashes hashes;
 } dyn_shared_segments;
 
 /* One sequence's view of DYN_SEGMENT of its keys. A key whose bit is clear in `packed` is missing
@@ -41,6 +46,9 @@ void dyn_sequence_leave(dynattn_sequence *sequence);
 /* Makes the sequence fit a step of this problem over `keys`, and forgets the keys outside those. */
 dynattn_status dyn_sequence_adopt(dynattn_sequence *sequence, const dynattn_problem *problem,
                                   dyn_range keys);
+
+/* Forgets the keys from `length` on, and with 0 its shape as well. */
+void dyn_sequence_crop(dynattn_sequence *sequence, int64_t length);
 
 /* Makes a slot due to pack the `live` keys, in memory that no fork reads. */
 dynattn_status dyn_sequence_renew(dynattn_sequence *sequence, dyn_slot *slot, const uint64_t *live);

@@ -69,7 +69,7 @@ static void run_phase(dyn_step *step, dyn_phase phase) {
     int workers = step->job.workers;
     step->phase = phase;
     if (step->tasks[phase] > 0)
-        dyn_run_shares(&step->job.hooks, workers, workers, step->tasks[phase], run_task, step);
+        dyn_run_ranges(&step->job.hooks, workers, workers, step->tasks[phase], run_task, step);
 }
 
 void dyn_step_run(dyn_step *step) {

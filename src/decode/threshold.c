@@ -50,7 +50,7 @@ void dyn_set_thresholds(dyn_step_worker *w) {
     int every = sampling_interval(g->item->segments);
     for (int r = 0; r < g->rows; r++)
         g->plans[r].threshold =
-            g->plans[r].norm > 0 ? dyn_highest_threshold(dyn_row_tolerance(w, r), 1) : 1;
+            g->plans[r].norm > 0 ? dyn_highest_threshold(dyn_planned_tolerance(w, r), 1) : 1;
     dyn_set_factors(g);
     bool moved = true;
     for (int i = 0; moved && i < MOST_ITERATIONS; i++) {
@@ -62,7 +62,7 @@ void dyn_set_thresholds(dyn_step_worker *w) {
             float unit = *threshold / DYN_USUAL_BOOST;
             if (g->plans[r].norm > 0)
                 moved |= adjust(threshold, unit * unit * sums[r] * (float)every,
-                                dyn_row_tolerance(w, r), i < RAISING_ITERATIONS);
+                                dyn_planned_tolerance(w, r), i < RAISING_ITERATIONS);
         }
         if (moved)
             dyn_set_factors(g);

@@ -31,40 +31,58 @@ static void find_live_keys(const dyn_job *job, const dyn_step_item *item, const 
         packed[word] &= live[word];
 }
 
-/* Adds a hash of each of the `count` keys in w->sample to hashes[its place in the list]. */
-static void hash_head(const dyn_step_worker *w, const dyn_matrix *k, int columns, int count,
-                      uint32_t seed, uint32_t *hashes) {
+/* Adds a hash of each listed row to its entry of `hashes`. */
+static void hash_rows(const dyn_step_worker *w, const dyn_matrix *m, int columns,
+                      const int32_t *rows, int count, uint32_t seed, uint32_t *hashes) {
     const char *room[2][DYN_STEP_BLOCK + 1];
-    const int32_t *keys = w->sample.keys;
-    dyn_row_list next =
-        dyn_locate_rows(k, keys, (int)dyn_min(count, DYN_STEP_BLOCK), columns, *room);
+    int length = (int)dyn_min(count, DYN_STEP_BLOCK);
+    dyn_row_list next = dyn_locate_rows(m, rows, length, columns, *room);
     for (int first = 0, turn = 1; first < count; first += DYN_STEP_BLOCK, turn ^= 1) {
         dyn_row_list block = next;
-        int left = (int)dyn_clamp(count - first - DYN_STEP_BLOCK, 0, DYN_STEP_BLOCK);
-        next = dyn_locate_rows(k, keys + first + DYN_STEP_BLOCK, left, columns, room[turn]);
+        length = (int)dyn_clamp(count - first - block.count, 0, DYN_STEP_BLOCK);
+        next = dyn_locate_rows(m, rows + first + block.count, length, columns, room[turn]);
         if (block.bytes == 0)
-            dyn_copy_listed_rows(k, w->copies, &block);
+            dyn_copy_listed_rows(m, w->copies, &block);
         w->kernels->hash(&block, &next, seed, hashes + first);
     }
 }
 
-/* Lists a segment's packed keys in w->sample, and gives each one hash for all its heads. Returns
- * how many they are. */
-static int hash_packed_keys(dyn_step_worker *w, const dyn_step_item *item, int64_t segment,
-                            uint32_t hashes[DYN_SEGMENT]) {
+/* Gives each listed key, or with `values` each value, one hash for all its heads. */
+static void hash_heads(const dyn_step_worker *w, const dyn_step_item *item, bool values,
+                       const int32_t *rows, int count, uint32_t *hashes) {
     const dyn_job *job = &w->step->job;
     const dynattn_problem *p = &job->problem;
-    int count = dyn_list_keys(dyn_slot_of(item, segment)->packed, dyn_first_key(item, segment),
-                              w->sample.keys);
-    memset(hashes, 0, sizeof *hashes * DYN_SEGMENT);
-    int64_t joined = dyn_heads_adjoin(&p->k) ? p->k.shape[1] : 1; /* and so read as one row */
+    const dynattn_tensor *t = values ? &p->v : &p->k;
+    memset(hashes, 0, sizeof *hashes * (size_t)count);
+    int64_t joined = dyn_heads_adjoin(t) ? t->shape[1] : 1; /* and so read as one row */
     int64_t key_begin = dyn_extent_of(p, item->index).key_begin;
-    for (int64_t index = 0; index < p->k.shape[1]; index += joined) {
-        dyn_matrix k =
-            dyn_through_pages(&job->kernels, p, &job->pools, false, item->index, index, key_begin);
-        hash_head(w, &k, (int)(joined * p->k.shape[3]), count, (uint32_t)index, hashes);
+    for (int64_t index = 0; index < t->shape[1] && t->shape[3] > 0; index += joined) {
+        dyn_matrix m =
+            dyn_through_pages(&job->kernels, p, &job->pools, values, item->index, index, key_begin);
+        hash_rows(w, &m, (int)(joined * t->shape[3]), rows, count, (uint32_t)index, hashes);
     }
-    return count;
+}
+
+/* Hashes a segment's packed keys, and the first value of each 64 if its key is packed. The other
+ * entries are 0. Reading every value would cost as much as exact attention does. */
+static void hash_segment(dyn_step_worker *w, const dyn_step_item *item, int64_t segment,
+                         dyn_hashes *hashes) {
+    const uint64_t *packed = dyn_slot_of(item, segment)->packed;
+    int64_t first_key = dyn_first_key(item, segment);
+    int32_t *rows = w->sample.keys;
+    uint32_t found[DYN_SEGMENT];
+    memset(hashes, 0, sizeof *hashes);
+    int count = dyn_list_keys(packed, first_key, rows);
+    hash_heads(w, item, false, rows, count, count == DYN_SEGMENT ? hashes->keys : found);
+    for (int j = 0; j < count && count < DYN_SEGMENT; j++)
+        hashes->keys[rows[j] - first_key] = found[j];
+    count = 0;
+    for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
+        if (packed[word] & 1)
+            rows[count++] = (int32_t)first_key + 64 * word;
+    hash_heads(w, item, true, rows, count, found);
+    for (int j = 0; j < count; j++)
+        hashes->values[(rows[j] - first_key) / 64] = found[j];
 }
 
 /* Forgets those of one segment's keys that are no longer what was packed. */
@@ -79,16 +97,22 @@ static void check_task(void *argument, int worker, int64_t task) {
     dyn_head head = dyn_head_of(&step->job, item->index, 0);
     uint64_t live[DYN_SEGMENT_WORDS];
     find_live_keys(&step->job, item, &head, segment, live);
-    uint32_t hashes[DYN_SEGMENT];
-    int count = hash_packed_keys(w, item, segment, hashes);
-    if (count == DYN_SEGMENT && memcmp(hashes, slot->segments->hashes, sizeof hashes) == 0)
+    dyn_hashes found;
+    hash_segment(w, item, segment, &found);
+    const dyn_hashes *kept = &slot->segments->hashes;
+    if (memcmp(&found, kept, sizeof found) == 0)
         return;
-    for (int j = 0; j < count; j++) {
-        int key = w->sample.keys[j] % DYN_SEGMENT;
-        if (hashes[j] != slot->segments->hashes[key]) {
-            slot->packed[key / 64] &= ~(UINT64_C(1) << key % 64);
+    for (int word = 0; word < DYN_SEGMENT_WORDS; word++) {
+        uint64_t changed = 0;
+        for (int bit = 0; bit < 64; bit++)
+            changed |= (uint64_t)(found.keys[64 * word + bit] != kept->keys[64 * word + bit])
+                       << bit;
+        /* A value that changed under the same key casts doubt on its neighbours too. */
+        if (slot->packed[word] & ~changed & 1 && found.values[word] != kept->values[word])
+            changed = ~UINT64_C(0);
+        if (slot->packed[word] & changed)
             atomic_store_explicit(&item->found_changes, true, memory_order_relaxed);
-        }
+        slot->packed[word] &= ~changed;
     }
 }
 
@@ -141,11 +165,7 @@ static void pack_task(void *argument, int worker, int64_t task) {
         return;
     dyn_step_worker *w = dyn_step_worker_at(p->step, worker);
     if (kv_index < 0) {
-        uint32_t hashes[DYN_SEGMENT];
-        memset(slot->segments->hashes, 0, sizeof hashes);
-        int count = hash_packed_keys(w, p->item, segment, hashes);
-        for (int j = 0; j < count; j++)
-            slot->segments->hashes[w->sample.keys[j] % DYN_SEGMENT] = hashes[j];
+        hash_segment(w, p->item, segment, &slot->segments->hashes);
         return;
     }
     dyn_head head = dyn_head_of(job, p->item->index, kv_index * dyn_group_size(job));
@@ -159,7 +179,7 @@ static dynattn_status pack_missing_keys(dyn_step *step, dyn_step_item *item) {
     /* Even after a failure, since the slots that are due already claim their keys. */
     int64_t tasks = (p.segments.end - p.segments.begin) * (step->job.problem.k.shape[1] + 1);
     if (tasks > 0)
-        dyn_run_shares(&step->job.hooks, step->job.workers, step->job.workers, tasks, pack_task,
+        dyn_run_ranges(&step->job.hooks, step->job.workers, step->job.workers, tasks, pack_task,
                        &p);
     for (int64_t segment = p.segments.begin; segment < p.segments.end; segment++)
         dyn_slot_of(item, segment)->is_due = false;
@@ -168,11 +188,15 @@ static dynattn_status pack_missing_keys(dyn_step *step, dyn_step_item *item) {
 
 dynattn_status dyn_update_sequences(dyn_step *step) {
     const dyn_job *job = &step->job;
-    for (dyn_step_item *item = step->items; item < step->items + step->count; item++)
+    for (dyn_step_item *item = step->items; item < step->items + step->count; item++) {
         if (item->sequence)
             DYN_TRY(dyn_sequence_adopt(item->sequence, &job->problem, item->keys));
+        else if (step->settings.sequences && step->settings.sequences[item->index])
+            /* An exact step does not follow which keys stay, so its sequence must keep none. */
+            dyn_sequence_crop(step->settings.sequences[item->index], 0);
+    }
     if (step->tasks[DYN_CHECKING] > 0)
-        dyn_run_shares(&job->hooks, job->workers, job->workers, step->tasks[DYN_CHECKING],
+        dyn_run_ranges(&job->hooks, job->workers, job->workers, step->tasks[DYN_CHECKING],
                        check_task, step);
     for (dyn_step_item *item = step->items; item < step->items + step->count; item++)
         if (item->sequence)

@@ -53,6 +53,18 @@ static dynattn_status enter_sequences(const batch *b) {
     return DYNATTN_OK;
 }
 
+/* A longer item's own keys are new, as after a rollback or in another prompt. */
+static dynattn_status forget_rewritten_keys(const batch *b) {
+    for (int64_t item = 0; item < b->call->job.problem.q.shape[0]; item++) {
+        if (!sequence_of(b, item) || rows_of(b, item) == 0 || is_step(b, item))
+            continue;
+        dynattn_extent extent = dyn_extent_of(&b->call->job.problem, item);
+        int64_t earlier = extent.key_end - extent.key_begin - rows_of(b, item);
+        DYN_TRY(dynattn_sequence_crop(sequence_of(b, item), dyn_max(earlier, 0)));
+    }
+    return DYNATTN_OK;
+}
+
 static void clear_results(const dyn_job *job, dynattn_stats *stats) {
     *stats = (dynattn_stats){.size = stats->size,
                              .head_visible = stats->head_visible,
@@ -116,6 +128,7 @@ static dynattn_status run_batch(batch *b, bool reports_changes, dynattn_stats *g
         b->steps += is_step(b, item);
         b->other_rows += is_step(b, item) ? 0 : rows_of(b, item) * shape[1];
     }
+    DYN_TRY(forget_rewritten_keys(b));
     if (b->steps == 0 || shape[1] == 0)
         return dyn_run(b->call, given);
     dynattn_stats stats = dynattn_default_stats();

@@ -73,33 +73,6 @@ void dyn_gather(const dyn_matrix *m, const int32_t *rows, int count, int columns
         found[j] = copies + dyn_min(j, count - 1) * stride;
 }
 
-static inline uint64_t stir(uint64_t hash, const char *bytes, size_t count) {
-    uint64_t word = 0;
-    memcpy(&word, bytes, count);
-    hash ^= word;
-    return (hash << 29 | hash >> 35) * UINT64_C(0x9E3779B97F4A7C15);
-}
-
-uint32_t dyn_hash_row(const dyn_matrix *m, int64_t row, int columns, float *scratch) {
-    const char *bytes = dyn_row_at(m, row);
-    size_t count = (size_t)dyn_row_bytes(m, columns);
-    if (m->column_stride != m->format->bytes) {
-        dyn_copy_row(m, row, columns, scratch);
-        bytes = (const char *)scratch;
-        count = sizeof(float) * (size_t)columns;
-    }
-    uint64_t hashes[4] = {1, 2, 3, 4}; /* apart, so that their multiplications overlap */
-    for (; count >= sizeof hashes; count -= sizeof hashes, bytes += sizeof hashes)
-        for (size_t i = 0; i < 4; i++)
-            hashes[i] = stir(hashes[i], bytes + 8 * i, 8);
-    uint64_t hash = 0;
-    for (size_t at = 0; at < count; at += 8)
-        hash = stir(hash, bytes + at, count - at < 8 ? count - at : 8);
-    for (size_t i = 0; i < 4; i++)
-        hash = stir(hash, (const char *)&hashes[i], 8);
-    return (uint32_t)(hash >> 32 ^ hash);
-}
-
 void dyn_write_row(const dyn_matrix *m, int64_t row, int64_t columns, const float *source) {
     char *destination = dyn_row_at(m, row);
     if (m->column_stride == m->format->bytes) {

@@ -61,16 +61,6 @@ static inline bool dyn_holds_bf16(const dyn_matrix *m, int columns) {
     return m->dtype == DYNATTN_BF16 && (m->column_stride == 2 || columns == 1);
 }
 
-/* The 16-bit type in which the rows of both can be read in place, or else f32, for copies. */
-static inline int dyn_shared_halves(const dyn_matrix *a, const dyn_matrix *b) {
-    bool halves = (a->dtype == DYNATTN_F16 || a->dtype == DYNATTN_BF16) && a->dtype == b->dtype;
-    return halves && a->column_stride == 2 && b->column_stride == 2 ? a->dtype : DYNATTN_F32;
-}
-
-static inline bool dyn_is_narrow(const dyn_matrix *m) {
-    return m->dtype != DYNATTN_F32;
-}
-
 static inline void dyn_copy_row(const dyn_matrix *m, int64_t row, int64_t columns,
                                 float *destination) {
     m->format->widen(m, dyn_row_at(m, row), columns, destination);
@@ -108,9 +98,6 @@ void dyn_gather(const dyn_matrix *m, const int32_t *rows, int count, int columns
 
 /* The same in place, whatever the rows hold. */
 void dyn_find_rows(const dyn_matrix *m, const int32_t *rows, int count, const char **found);
-
-/* Almost any change to the row changes this. `scratch` takes a row of floats. */
-uint32_t dyn_hash_row(const dyn_matrix *m, int64_t row, int columns, float *scratch);
 
 void dyn_write_row(const dyn_matrix *m, int64_t row, int64_t columns, const float *source);
 void dyn_fill_row(const dyn_matrix *m, int64_t row, dyn_range columns, float value);

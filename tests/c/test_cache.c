@@ -84,6 +84,17 @@ TEST(a_new_prompt_is_noticed) {
     dynattn_sequence_destroy(sequence);
 }
 
+TEST(new_values_under_the_same_keys_are_noticed) {
+    dynattn_problem p = peaked_problem(2, 1, KEYS, SIZE);
+    dynattn_sequence *sequence = new_sequence();
+    dynattn_options o = step_options(&sequence, false);
+    attend(&p, &o, NULL);
+    fill_normal(&p.v, 1);
+    set(&p.v, 0, 0, 333, 2, NAN);
+    assert_true(assert_within_tolerance(&p, &o) < 0.5);
+    dynattn_sequence_destroy(sequence);
+}
+
 /* The last rows' keys are drafts, which the next step may replace with no word. */
 TEST(rejected_drafts_need_no_report) {
     dynattn_problem p = peaked_problem(2, 4, KEYS, SIZE);
@@ -95,6 +106,22 @@ TEST(rejected_drafts_need_no_report) {
         assert_within_tolerance(&p, &o);
     }
     dynattn_sequence_destroy(sequence);
+}
+
+/* Another conversation takes the sequence with no crop, and starts with a prompt or a short step.
+ */
+TEST(an_item_forgets_the_keys_that_it_writes_again) {
+    for (int rows = 1; rows <= 40; rows += 39) {
+        dynattn_problem p = peaked_problem(2, 1, KEYS, SIZE),
+                        start = peaked_problem(2, rows, 40, SIZE);
+        dynattn_sequence *sequence = new_sequence();
+        dynattn_options o = step_options(&sequence, true);
+        attend(&p, &o, NULL);
+        attend(&start, &o, NULL);
+        replace_keys_from(&p, 0);
+        assert_true(assert_within_tolerance(&p, &o) < 0.5);
+        dynattn_sequence_destroy(sequence);
+    }
 }
 
 TEST(a_fork_and_its_source_go_their_own_ways) {

@@ -147,7 +147,7 @@ TEST(every_shape_of_values_is_within_the_tolerance) {
         dynattn_problem p = peaked_step(PICK(DYNATTN_F32, DYNATTN_F16, DYNATTN_BF16), PICK(1, 1, 3),
                                         2000 + random_below(3000), 64);
         shapes[seed % SHAPES](&p);
-        sparse += check_once(&p, seed / SHAPES % 2, PICK(2, 5, 5, 10) / 100.0) < 0.5;
+        sparse += check_once(&p, seed / SHAPES % 2, PICK(5, 10, 15, 15) / 100.0) < 0.5;
     }
     assert_true(sparse > 2 * SHAPES);
 }
@@ -165,7 +165,7 @@ TEST(wide_heads_and_quantised_keys_are_too) {
             p.v.shape[3] = 512;
         }
         shapes[seed % SHAPES_FOR_BLOCKS](&p);
-        assert_true(check_once(&p, seed % 3 > 0, 0.05) < 0.7 || seed % SHAPES_FOR_BLOCKS == 2);
+        assert_true(check_once(&p, seed % 3 > 0, 0.1) < 0.7 || seed % SHAPES_FOR_BLOCKS == 2);
     }
 }
 
@@ -204,7 +204,7 @@ TEST(draws_differ_and_their_sums_are_unbiased_and_their_error_is_stated) {
         p.log_sum_exp = new_tensor(DYNATTN_F32, 1, HEADS, 1, 1);
         dynattn_sequence *sequence = new_sequence();
         dynattn_options o = step_options(&sequence, reports);
-        o.tolerance = 0.1;
+        o.tolerance = 0.2;
         double squares = 0, stated = 0;
         for (int step = 0; step < STEPS; step++) {
             p.k.shape[2] = p.v.shape[2] = KEYS + step;

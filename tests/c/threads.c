@@ -63,7 +63,7 @@ static void count_run(void *argument, int worker, int64_t task) {
 static void *call_repeatedly(void *faults) {
     for (int round = 0; round < ROUNDS; round++) {
         tally t = {.workers = 2 + round % (WORKERS - 1)};
-        dyn_run_shares(&no_hooks, t.workers, 1 + round % WORKERS, TASKS, count_run, &t);
+        dyn_run_ranges(&no_hooks, t.workers, 1 + round % WORKERS, TASKS, count_run, &t);
         for (int task = 0; task < TASKS; task++)
             t.faults += t.runs[task] != 1;
         *(atomic_int *)faults += t.faults;
@@ -90,7 +90,7 @@ TEST(each_task_of_each_caller_runs_once_on_a_worker_of_its_own) {
     beside_other_callers(call_too);
 }
 
-TEST(a_worker_runs_its_own_share_in_order_and_then_all_that_is_left) {
+TEST(a_worker_runs_its_own_range_in_order_and_then_all_that_is_left) {
     dyn_dealer dealer;
     dyn_deal(&dealer, 8, 3);
     int emptied[2] = {0};
@@ -102,7 +102,7 @@ TEST(a_worker_runs_its_own_share_in_order_and_then_all_that_is_left) {
 }
 
 TEST(any_one_worker_can_run_every_task) {
-    for (int workers = 1; workers <= 3 * DYN_MOST_SHARES; workers++) {
+    for (int workers = 1; workers <= 3 * DYN_MOST_RANGES; workers++) {
         dyn_dealer dealer;
         dyn_deal(&dealer, TASKS, workers);
         int emptied = 0;

@@ -20,7 +20,6 @@ def seed():
     ("outer", "rows"), [((2, 4), 1), ((2, 4), 40), ((4,), 3), ((3, 2, 4), 9), ((0, 4), 2)]
 )
 def test_log_sum_exp_has_a_number_for_each_row(outer, rows):
-    """With one row, the heads that share their keys run folded."""
     q = torch.randn(*outer, rows, 8, dtype=torch.bfloat16)
     k, v = torch.randn(2, *outer[:-1], 1, 70, 8, dtype=torch.bfloat16)
     output, lse = dynattn.attention(q, k, v, return_lse=True)

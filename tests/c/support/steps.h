@@ -43,7 +43,7 @@ static inline dynattn_options step_options(dynattn_sequence *const *sequences, b
     dynattn_options o = dynattn_default_options();
     o.sequences = sequences;
     o.reports_changes = reports;
-    o.tolerance = 0.05;
+    o.tolerance = 0.1;
     o.threads = 1;
     return o;
 }
