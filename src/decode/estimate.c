@@ -6,15 +6,12 @@
 /* Derived: a key's largest channel lies about 2.7 deviations out, and 8 steps of its code. */
 #define USUAL_SCALE (2.7F / 8)
 
-enum { BURST_BYTES = 12 * 64 }; /* fitted: half the lines that a core can have on their way */
-
 /* The segment in hand. */
 typedef struct estimating {
     int index;
     int64_t first_key;
     const dyn_segment *segment; /* NULL if it was never packed */
     dyn_segment_arrays arrays;
-    uintptr_t ahead, ahead_end; /* what is left to prefetch of the following segment */
     int scored; /* keys in the worker's sample, whose exact scores are in its `scores` */
     _Alignas(64) float scales[DYN_SEGMENT];
     uint32_t boosts[DYN_SEGMENT];
@@ -31,14 +28,6 @@ static const dyn_segment *following_segment(const dyn_step_worker *w, int index)
     return NULL;
 }
 
-/* A processor stalls when too many lines are on their way, and idles its memory when none is. So
- * the following segment is fetched in short bursts between the kernels, and within the longest. */
-static void prefetch_some(estimating *e, int64_t bytes) {
-    bytes = dyn_clamp((int64_t)(e->ahead_end - e->ahead), 0, bytes);
-    dyn_prefetch(e->ahead, bytes);
-    e->ahead += (uintptr_t)bytes;
-}
-
 /* Completes row r's scores with the exact ones and the modifiers, and stores them as weights. */
 static void store_weights(dyn_step_worker *w, estimating *e, int r, float allowance) {
     const dyn_group *g = &w->group;
@@ -51,7 +40,6 @@ static void store_weights(dyn_step_worker *w, estimating *e, int r, float allowa
     for (int64_t key = end - e->first_key; key < DYN_SEGMENT; key++)
         scores[key] = -INFINITY;
     int64_t at = (int64_t)e->index * g->rows + r;
-    prefetch_some(e, BURST_BYTES);
     g->estimates[at] = (dyn_row_estimate){
         w->kernels->encode_weights(scores, e->boosts, g->weights + at * DYN_WEIGHT_WORDS),
         allowance};
@@ -62,7 +50,12 @@ static void estimate_from_codes(dyn_step_worker *w, estimating *e) {
     const float per_variance = dyn_estimate_allowance(0x1p-20F) * 0x1p20F;
     const float per_deviation = dyn_estimate_allowance(0x1p20F) * 0x1p-10F;
     const dyn_group *g = &w->group;
+    /* The following segment is prefetched at an even rate, over all the rows' products. */
     const int64_t lines = DYN_SEGMENT / 2 * w->key_size / 64;
+    const dyn_segment *following = following_segment(w, e->index);
+    uintptr_t ahead = (uintptr_t)(following ? following : e->segment);
+    int64_t bytes = (int64_t)dyn_segment_size(&g->item->sequence->shape);
+    int rate = (int)dyn_min(bytes / (lines * dyn_ceil_div(g->rows, DYN_QUERY_ROWS)), 64);
     for (int first = 0; first < g->rows; first += DYN_QUERY_ROWS) {
         int rows = (int)dyn_min(DYN_QUERY_ROWS, g->rows - first);
         dyn_rounded_query queries[DYN_QUERY_ROWS];
@@ -70,15 +63,11 @@ static void estimate_from_codes(dyn_step_worker *w, estimating *e) {
             queries[r] = w->kernels->round_query(w->queries + (first + r) * w->key_size,
                                                  e->arrays.mean, e->arrays.deviations, w->key_size,
                                                  w->rounded + r * w->key_size);
-        int64_t left =
-            (int64_t)(e->ahead_end - e->ahead) / dyn_ceil_div(g->rows - first, DYN_QUERY_ROWS);
-        int rate = (int)dyn_clamp((left - 2 * rows * BURST_BYTES) / lines, 0, 64);
-        w->kernels->code_products(w->rounded, rows, w->key_size, e->arrays.codes, e->ahead, rate,
+        w->kernels->code_products(w->rounded, rows, w->key_size, e->arrays.codes, ahead, rate,
                                   w->products);
-        e->ahead += (uintptr_t)(rate * lines);
+        ahead += (uintptr_t)(rate * lines);
         for (int r = 0; r < rows; r++) {
             float variance = queries[r].variance;
-            prefetch_some(e, BURST_BYTES);
             w->kernels->estimate(w->products + r * DYN_SEGMENT, e->scales, &queries[r],
                                  per_variance * variance, per_deviation * sqrtf(variance),
                                  e->scores);
@@ -104,11 +93,7 @@ static void estimate_segment(dyn_step_worker *w, int index) {
         skip_segment(g, index);
         return;
     }
-    const dyn_segment *following = following_segment(w, index);
     estimating e;
-    e.ahead = (uintptr_t)following;
-    e.ahead_end = e.ahead + (following ? dyn_segment_size(shape) : 0);
-    prefetch_some(&e, BURST_BYTES);
     e.index = index;
     e.first_key = dyn_first_key(g->item, index);
     e.segment = dyn_segment_of(g, index);
