@@ -25,6 +25,7 @@ from dynattn._binding.libraries import library_path
 from dynattn._measure import cpu_name
 
 FLUSHED_BYTES = 128 << 20
+DEFAULT_TOLERANCE = 0.15
 LATENT_SIZE, LATENT_VALUE_SIZE = 576, 512
 
 
@@ -185,9 +186,10 @@ def report(contenders: list[Contender], peer: Any, layer: Layer, bandwidth: floa
     whole = layer.k.size + (0 if a.latent else layer.v.size)
     print(f"{cpu_name()}, {a.threads} threads, {bandwidth / 1e9:.1f} GB/s: ", end="")
     print(f"reading a layer's keys and values once takes {1e6 * whole / bandwidth:.0f} us")
+    tolerance = a.tolerance or DEFAULT_TOLERANCE
     rivals = {"baseline": contenders[-1].seconds} if a.baseline else {}
     rivals |= {"ggml": peer} if a.ggml else {}
-    print("               us  density  memory   error  stated  over 0.05   worst  first ms", end="")
+    print("               us  density  memory   error  stated  over tol.   worst  first ms", end="")
     print("".join(f"  gain over {name} (worst layer)" for name in rivals))
     for who in contenders:
         seconds, errors = np.array(who.seconds[1:]), np.array(who.errors)
@@ -196,7 +198,7 @@ def report(contenders: list[Contender], peer: Any, layer: Layer, bandwidth: floa
         line = (
             f"{who.name:9}{1e6 * np.median(seconds.mean(1)):8.0f}{density:9.1%}"
             f"{who.stats[-1].workspace_bytes / whole:8.1%}{np.sqrt((errors**2).mean()):8.4f}"
-            f"{stated:8.4f}{(errors > 0.05).mean():11.1%}{errors.max():8.3f}"
+            f"{stated:8.4f}{(errors > tolerance).mean():11.1%}{errors.max():8.3f}"
             f"{1e3 * np.mean(who.seconds[0]):10.1f}"
         )
         for name, times in rivals.items():
