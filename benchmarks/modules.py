@@ -105,6 +105,7 @@ def encoder(length: int) -> Case:
 
 CASES: dict[str, Callable[[], Case]] = {
     "dinov2-896": lambda: dinov2(896),
+    "dinov2-224": lambda: dinov2(224),
     "timm-dinov2-896": lambda: timm_model("vit_small_patch14_dinov2.lvd142m", 896),
     "timm-vit-224": lambda: timm_model("vit_small_patch16_224.augreg_in21k_ft_in1k", 224),
     "ddpm-32": ddpm,

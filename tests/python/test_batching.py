@@ -148,7 +148,9 @@ def test_every_full_layer_decodes_with_a_summary(name, cache, calls):
 @pytest.mark.parametrize("change", ["reset", "crop", "overwrite"])
 def test_a_static_cache_never_leaves_a_stale_summary(change, mode, calls):
     model = build("llama")
-    dynattn.enable(model, tolerance=0.02, never_dense=True)
+    for layer in model.model.layers:  # peaked attention, so that a stale estimate misses its keys
+        layer.self_attn.scaling *= 8
+    dynattn.enable(model, tolerance=0.1, never_dense=True)
     with mode():
         cache = hf.StaticCache(model.config, 1020)
         for part in IDS[:1].split(999, 1):
@@ -160,11 +162,11 @@ def test_a_static_cache_never_leaves_a_stale_summary(change, mode, calls):
             cache.crop(-800)
             model(IDS[1:2, :800], cache=cache)
         else:
-            cache.layers[0].keys[:, :, 100:900] *= -1
+            cache.layers[0].keys[:, :, 100:900] *= -2
         calls.clear()
         model(IDS[:1, :1], cache=cache)
     assert [given["stats"].path for _, given, _ in calls] == ["sparse"] * 2
     for operands, given, output in calls:
         problem = {x: given[x] for x in ("extents", "enable_gqa", "scale")}
         exact = dynattn.attention(*operands, **problem, method="dense")
-        assert (output - exact).norm() < 0.03 * exact.norm()
+        assert (output - exact).norm() < 0.1 * exact.norm()

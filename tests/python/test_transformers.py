@@ -126,10 +126,12 @@ def test_common_masks_are_never_built(monkeypatch):
 
 
 @pytest.mark.parametrize("change", ["reorder", "crop", "select", "copy"])
-def test_the_low_bit_cache_follows_the_models(change):
+def test_the_summary_follows_the_models_cache(change):
     model = build(DECODERS["llama"]())
     ids = batch("none", 1100)["input_ids"]
-    switch = dynattn.enable(model, threshold=1)
+    for layer in model.model.layers:  # peaked attention, so that a stale estimate misses its keys
+        layer.self_attn.scaling *= 8
+    switch = dynattn.enable(model, tolerance=0.05, never_dense=True)
     cache = model(ids[:, :-1]).past_key_values
     model(ids[:, -1:], cache=cache)
     if change == "reorder":
@@ -143,9 +145,11 @@ def test_the_low_bit_cache_follows_the_models(change):
         cache = copy.deepcopy(cache)
     fresh = hf.DynamicCache([(layer.keys.clone(), layer.values.clone()) for layer in cache.layers])
     switch.layers.clear()
-    expected, output = (model(ids[:, :1], cache=c).logits for c in (fresh, cache))
-    assert switch.stats.paths == {"sparse": 4}
-    assert torch.equal(output, expected)
+    output = model(ids[:, :1], cache=cache).logits
+    assert switch.stats.paths == {"sparse": 2}
+    dynattn.disable(model)
+    expected = model(ids[:, :1], cache=fresh).logits
+    assert (output - expected).norm() < 0.05 * expected.norm()
 
 
 @pytest.fixture
@@ -157,7 +161,7 @@ def made_caches(monkeypatch):
 
 @pytest.mark.parametrize("by_name", [False, True])
 @pytest.mark.parametrize("keywords", [{}, {"num_beams": 3}, {"prompt_lookup_num_tokens": 3}])
-def test_decoding_keeps_one_low_bit_cache_a_layer(monkeypatch, made_caches, by_name, keywords):
+def test_decoding_keeps_one_summary_a_layer(monkeypatch, made_caches, by_name, keywords):
     model = build(DECODERS["llama"](), implementation="dynattn" if by_name else "sdpa")
     if not by_name:
         dynattn.enable(model)

@@ -10,10 +10,11 @@ from .._binding.pytorch import attention_in_model
 from .switch import Switch
 
 # On smaller calls, our cost in Python outweighs what our kernels gain.
-_LEAST_ROWS, _LEAST_KEYS = 16, 64
+_LEAST_ROWS, _LEAST_KEYS = 32, 64
 _LEAST_SCORES = 512 * 512  # in one head
-# With fewer keys, predicting costs more than it saves unless attention is very peaked.
-_LEAST_SPARSE_KEYS = 1024
+# With fewer keys, predicting costs more than it saves unless attention is very peaked. Wider heads
+# belong to image autoencoders, which keep nine tenths of their scores.
+_LEAST_SPARSE_KEYS, _WIDEST_SPARSE_HEAD = 1024, 256
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 TOO_SHORT = "the sequence is too short to gain"
@@ -70,7 +71,8 @@ def count_fallback(switch: Switch, name: str, reason: str) -> None:
 def _run(switch: Switch, name: str, operands: tuple[Any, ...], problem: dict[str, Any]) -> Any:
     query, key, value = operands
     options, output = dict(switch.options), None
-    if query.is_cpu and key.shape[-2] < _LEAST_SPARSE_KEYS and _may_run_dense(options):
+    may_gain = key.shape[-2] >= _LEAST_SPARSE_KEYS and key.shape[-1] <= _WIDEST_SPARSE_HEAD
+    if query.is_cpu and not may_gain and _may_run_dense(options):
         options = {x: options[x] for x in ("threads", "isa") if x in options} | {"method": "dense"}
     if not torch.compiler.is_compiling():
         output = switch._observe(name, operands, problem, options)
