@@ -35,13 +35,26 @@ def batch(model: Any, prompts: torch.Tensor, settings: Any, batch_tokens: int) -
     return torch.tensor([result.generated_tokens for result in results.values()])
 
 
+class StepClock:
+    """Adds up the passes that hold only decoding steps, each with the time since the last pass."""
+
+    def __init__(self, requests: int) -> None:
+        self.requests, self.tokens, self.seconds, self.last = requests, 0, 0.0, time.perf_counter()
+
+    def __call__(self, _module: Any, _arguments: Any, output: Any) -> None:
+        now, count = time.perf_counter(), output[0].shape[:2].numel()
+        if count <= self.requests:
+            self.tokens, self.seconds = self.tokens + count, self.seconds + now - self.last
+        self.last = now
+
+
 def main(
     text: Annotated[Path, typer.Option()],
     model: str = "HuggingFaceTB/SmolLM2-135M",
     requests: int = 8,
     length: int = 4096,
-    tokens: int = 64,
-    batch_tokens: int = 1024,
+    tokens: int = 32,
+    batch_tokens: int = 2048,
     contender: list[str] = CONTENDERS,
 ) -> None:
     loaded = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
@@ -57,13 +70,15 @@ def main(
     for name in contender:
         run = generate if name.endswith("generate") else batch
         with dynattn.hf.enabled(loaded) if name.startswith("dynattn") else nullcontext() as switch:
-            start = time.perf_counter()
-            written = run(loaded, prompts, settings, batch_tokens)
+            start, steps = time.perf_counter(), StepClock(requests)
+            with loaded.base_model.register_forward_hook(steps):
+                written = run(loaded, prompts, settings, batch_tokens)
             seconds = time.perf_counter() - start
         first = written if first is None else first
         print(
             f"{name}: {seconds:.1f} s, {requests * (length + tokens) / seconds:.0f} tokens a "
-            f"second; {(written == first).float().mean():.0%} of the tokens equal the first's; "
+            f"second, and {steps.tokens / steps.seconds:.1f} in decoding alone; "
+            f"{(written == first).float().mean():.0%} of the tokens equal the first's; "
             f"{switch.stats if switch else 'dense'}",
             flush=True,
         )
