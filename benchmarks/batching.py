@@ -2,8 +2,9 @@
 
 python benchmarks/batching.py --text book.txt
 
-Transformers has two ways to run them: continuous batching (`generate_batch`), and one ordinary
-batch (`generate`). Each contender runs once, on different parts of the text for each request.
+Transformers can run them by continuous batching (`generate_batch`), as one ordinary batch
+(`generate`), or one after another. For the last, "alone", one request is enough to give the rate.
+Each request is another part of the text. Repeat --contender to choose which run, and in what order.
 """
 
 import time
@@ -18,7 +19,7 @@ import typer
 import dynattn.hf
 from dynattn._measure import cpu_name
 
-CONTENDERS = ["sdpa-generate", "sdpa-batching", "dynattn-batching"]
+CONTENDERS = ["sdpa-alone", "sdpa-generate", "sdpa-batching", "dynattn-batching"]
 PAGE = 256
 
 
@@ -68,17 +69,18 @@ def main(
     print(f"{cpu_name()}, threads: {torch.get_num_threads()}")
     first = None
     for name in contender:
-        run = generate if name.endswith("generate") else batch
+        run = batch if name.endswith("batching") else generate
+        own = prompts[:1] if name.endswith("alone") else prompts
         with dynattn.hf.enabled(loaded) if name.startswith("dynattn") else nullcontext() as switch:
             start, steps = time.perf_counter(), StepClock(requests)
             with loaded.base_model.register_forward_hook(steps):
-                written = run(loaded, prompts, settings, batch_tokens)
+                written = run(loaded, own, settings, batch_tokens)
             seconds = time.perf_counter() - start
-        first = written if first is None else first
+        first = written[0] if first is None else first
         print(
-            f"{name}: {seconds:.1f} s, {requests * (length + tokens) / seconds:.0f} tokens a "
+            f"{name}: {seconds:.1f} s, {len(own) * (length + tokens) / seconds:.0f} tokens a "
             f"second, and {steps.tokens / steps.seconds:.1f} in decoding alone; "
-            f"{(written == first).float().mean():.0%} of the tokens equal the first's; "
+            f"{(written[0] == first).float().mean():.0%} of the tokens of request 0 agree; "
             f"{switch.stats if switch else 'dense'}",
             flush=True,
         )

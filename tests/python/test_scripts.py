@@ -94,7 +94,7 @@ def test_batching(run_script):
     save_model("model", "LlamaForCausalLM")
     sizes = "--requests 2 --length 40 --tokens 3"
     printed = run_script(f"benchmarks/batching.py --model model --text a.txt {sizes}")
-    assert printed.count("100% of the tokens") == 3
+    assert printed.count("100% of the tokens") == 4
 
 
 def test_split_context(run_script, monkeypatch):
