@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 import dynattn
 from dynattn._switching import comparison, interception, sdpa
@@ -207,6 +208,40 @@ def test_pytorchs_own_layers_leave_their_fused_paths_only_to_gain(name):
     switch = dynattn.enable(model)
     assert torch.equal(run(model), expected)
     assert (switch.layers, [*switch.fallbacks]) == ({}, [sdpa.TOO_SHORT])
+
+
+def test_a_subclass_of_a_fused_layer_is_served_every_time():
+    class Block(nn.TransformerEncoderLayer):
+        def forward(self, x):
+            return super().forward(x)
+
+    model = nn.Sequential(Block(16, 2, 32, batch_first=True)).eval()
+    switch = dynattn.enable(model, **KEEP_ALL)
+    model(model(X))
+    assert switch.stats.paths == {"sparse": 2}
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_recomputes_what_the_forward_pass_did(reentrant):
+    class Saving(Mixer):
+        def forward(self, x):
+            return checkpoint(lambda y: self.linear(mix(y)), x, use_reentrant=reentrant)
+
+    def gradient(run):
+        x = X.clone().requires_grad_()
+        run(x).square().sum().backward()
+        return x.grad
+
+    inside, whole = Saving(), Mixer()
+    with torch.enable_grad():
+        expected = gradient(inside)
+        switch = dynattn.enable(inside, **HARSH)
+        torch.testing.assert_close(gradient(inside), expected)
+        assert switch.fallbacks == {interception._CHECKPOINTED: 1}
+        switch = dynattn.enable(whole, **HARSH)
+        found = gradient(lambda x: checkpoint(whole, x, use_reentrant=reentrant))
+        torch.testing.assert_close(found, gradient(whole))
+        assert not switch.fallbacks
 
 
 def test_weights_come_from_pytorch():

@@ -22,6 +22,7 @@ from .switch import Switch, switch_of
 
 # These have fused paths, which PyTorch leaves as soon as any mode is active.
 _FUSED = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+_CHECKPOINTED = "a function is checkpointed, and not a whole module"
 _NEEDS_WEIGHTS = "MultiheadAttention returns every weight unless need_weights=False"
 
 
@@ -37,18 +38,33 @@ def _multi_head_attention(switch: Switch, name: str, *arguments: Any, **keywords
     return ours(*arguments, **keywords)
 
 
+def _is_checkpointed() -> bool:
+    """Whether the running module made this call inside a checkpointed function, PyTorch's or its
+    own. The backward pass would repeat that function outside the module, unseen by us."""
+    frame = inspect.currentframe()
+    while frame and (frame.f_code.co_name != "_run" or frame.f_globals is not globals()):
+        is_autograd_function = frame.f_code.co_varnames[:1] == ("ctx",)
+        if is_autograd_function or frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            return True
+        frame = frame.f_back
+    return False
+
+
 class Interceptor(TorchFunctionMode):
     def __init__(self, switch: Switch, name: str) -> None:
         super().__init__()
         self.switch, self.name = switch, name
+        self._trains = torch.is_grad_enabled() and not torch.compiler.is_compiling()
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func is functional.scaled_dot_product_attention:
-            return serve(self.switch, self.name, *args, **(kwargs or {}))
-        if func is functional.multi_head_attention_forward:
-            return _multi_head_attention(self.switch, self.name, *args, **(kwargs or {}))
+        is_plain = func is functional.scaled_dot_product_attention
+        if is_plain or func is functional.multi_head_attention_forward:
+            if not (self._trains and _is_checkpointed()):
+                run: Any = serve if is_plain else _multi_head_attention
+                return run(self.switch, self.name, *args, **(kwargs or {}))
+            count_fallback(self.switch, self.name, _CHECKPOINTED)
         return func(*args, **(kwargs or {}))
 
 
@@ -68,6 +84,8 @@ def _outside_parent() -> Iterator[None]:
 
 
 def _mentions_attention(module: nn.Module) -> bool:
+    if isinstance(module, _FUSED):  # a subclass, whose parent's fused path would pass us by
+        return True
     code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
     words = " ".join([type(module).__name__, *getattr(code, "co_names", ())]).lower()
     return "attention" in words.partition(" ")[0] or "scaled_dot_product" in words
@@ -151,7 +169,7 @@ def watch_forward(module: nn.Module) -> None:
     if isinstance(module, torch.jit.ScriptModule):  # it runs no Python
         return
     is_pytorchs = getattr(type(module).forward, "__module__", "").startswith("torch.")
-    if not is_pytorchs:
+    if not is_pytorchs and not isinstance(module, nn.TransformerEncoder):
         vars(module)["forward"] = _Forward(module)
     elif isinstance(module, _FUSED):
         vars(module)["forward"] = _FusedForward(module)

@@ -83,6 +83,8 @@ def _print_results(report: dict[str, Any], heading: str, dense: str) -> None:
     for column in table.columns[1:]:
         column.justify = "right"
     for name, sparse in report["sparse"].items():
+        if sparse is None:  # attention outside Transformers' interface is not timed apart
+            continue
         label = LABELS.get(name, name.replace("_", " "))
         table.add_row(label, *score_cells(name, report["dense"][name], sparse))
     out = console()
