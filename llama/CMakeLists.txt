@@ -1,10 +1,10 @@
 # libggml-dynattn, the back end for llama.cpp and its relatives. It needs none of their files.
 
 # The part that knows no host.
-set(engine attend.c groups.c hashes.c sequences.c settings.c)
+set(engine attend.c groups.c hashes.c sequences.c settings.c system.c)
 
 # It holds its own copy of the library, so that it is one file to load or to copy.
-add_library(ggml-dynattn SHARED ${engine} backend.c entry.c host.c nodes.c notices.c system.c)
+add_library(ggml-dynattn SHARED ${engine} backend.c entry.c host.c nodes.c notices.c)
 target_link_libraries(ggml-dynattn PRIVATE dynattn_static ${CMAKE_DL_LIBS})
 dynattn_configure_target(ggml-dynattn)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
@@ -28,7 +28,7 @@ if(DYNATTN_TESTS)
   dynattn_configure_target(spied_engine)
   foreach(name groups sequences)
     dynattn_add_test(llama_${name} SOURCES ../tests/llama/test_${name}.c ../tests/llama/spy.c
-      LIBRARIES spied_engine dynattn)
+      LIBRARIES spied_engine dynattn ${CMAKE_DL_LIBS})
     target_include_directories(test_llama_${name} PRIVATE .)
   endforeach()
 endif()

@@ -1,9 +1,8 @@
-#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
-
 #include "attend.h"
 
+#include "system.h"
+
 #include <stdlib.h>
-#include <time.h>
 
 enum { GRAPHS_TO_REST = 1024 }; /* without summaries, once memory has run out */
 
@@ -165,10 +164,7 @@ static void run_if_small(void *argument, int32_t index) {
 }
 
 static double now(const engine *e) {
-    struct timespec time = {0};
-    if (e->settings.log)
-        clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    return e->settings.log ? seconds_now() : 0;
 }
 
 /* Large groups take turns on the whole team, parents first, so that their forks find summaries to

@@ -2,6 +2,7 @@
 
 #include "settings.h"
 
+#include <stdio.h>
 #include <string.h>
 
 ggml_host host;
@@ -164,7 +165,11 @@ static bool examine(const void *address) {
     const char *(*version)(void) = (const char *(*)(void))find_function(address, "ggml_version");
     host.is_ik = find_function(address, "iqk_mul_mat");
     host.lists_cells = find_function(address, "ggml_flash_attn_ext_rows");
-    host.version = host.is_ik ? "of ik_llama.cpp" : version ? version() : "of unknown version";
+    snprintf(host.name, sizeof host.name, "%s%s",
+             host.is_ik ? "ik_llama.cpp"
+             : version  ? "ggml "
+                        : "an older ggml",
+             version && !host.is_ik ? version() : "");
     const char *missing = find_functions(address);
     if (missing) {
         say("not loaded: this program does not export %s. Use a llama.cpp of 2025 or later that "
@@ -181,9 +186,9 @@ static bool examine(const void *address) {
         different = host.compute_slot < 0 || host.free_slot < 0 ? "back ends" : NULL;
     }
     if (different)
-        say("not loaded: the %s of ggml %s are laid out in a way that this release does not know. "
+        say("not loaded: the %s of %s are laid out in a way that this release does not know. "
             "Upgrade dynattn.",
-            different, host.version);
+            different, host.name);
     return !different;
 }
 

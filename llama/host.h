@@ -34,7 +34,7 @@ typedef struct ggml_tensor {
 typedef function *ggml_table;
 
 typedef struct ggml_host {
-    const char *version;
+    char name[48];                          /* for messages */
     int first_source, sources;              /* in a tensor's `rest` */
     int compute_slot, free_slot, open_slot; /* in a back end, and in a device if there are any */
     bool lists_cells;                       /* attention's sixth source lists rows of k and v */

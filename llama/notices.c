@@ -35,8 +35,8 @@ void notice_attention(const settings *set, const char *refusal, bool is_short) {
         return;
     }
     if (is_new(&serving))
-        say("version %s is serving attention on the CPU (%s) in ggml %s.", dynattn_version(),
-            dynattn_isa_name(0), host.version);
+        say("version %s is serving attention on the CPU (%s) in %s.", dynattn_version(),
+            dynattn_isa_name(0), host.name);
     if (is_short && set->log)
         leave_to_host("some calls have too few keys to gain");
 }

@@ -1,5 +1,7 @@
 #include "settings.h"
 
+#include "system.h"
+
 #include <dynattn/dynattn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,7 +19,7 @@ void say(const char *format, ...) {
 
 /* Leaves `value` alone if the variable is unset or empty. */
 static bool read_number(const char *name, bool whole, double most, double *value) {
-    const char *text = getenv(name);
+    const char *text = read_variable(name);
     if (!text || !*text)
         return true;
     char *end;

@@ -14,4 +14,9 @@ typedef struct settings {
 bool read_settings(settings *out);
 
 /* Writes a line to stderr. The host's own log would do, but most of its tools hide it. */
-__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+#if defined(__MINGW32__) && !defined(__clang__) /* there "printf" means Microsoft's old one */
+__attribute__((format(gnu_printf, 1, 2)))
+#else
+__attribute__((format(printf, 1, 2)))
+#endif
+void say(const char *format, ...);

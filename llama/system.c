@@ -39,8 +39,34 @@ function find_function(const void *address, const char *name) {
 void stay_loaded(void) {
     module_at(&in_this_library, GET_MODULE_HANDLE_EX_FLAG_PIN);
 }
+
+double seconds_now(void) {
+    LARGE_INTEGER ticks;
+    LARGE_INTEGER per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return (double)ticks.QuadPart / (double)per_second.QuadPart;
+}
+
+/* getenv() would miss what a host with another C runtime has set since it started. */
+const char *read_variable(const char *name) {
+    static char text[32768]; /* the longest that Windows allows */
+    return GetEnvironmentVariableA(name, text, sizeof text) ? text : NULL;
+}
 #else
 #include <dlfcn.h>
+#include <stdlib.h>
+#include <time.h>
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+const char *read_variable(const char *name) {
+    return getenv(name);
+}
 
 static const void *unless_ours(const void *address) {
     Dl_info own;

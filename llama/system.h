@@ -1,4 +1,5 @@
-/* Finds a host's functions at run time, so that one binary links to no particular ggml. */
+/* What differs between operating systems. Above all, it finds a host's functions at run time, so
+ * that one binary links to no particular ggml. */
 #pragma once
 
 typedef void (*function)(void);
@@ -7,8 +8,14 @@ typedef void (*function)(void);
  * on. Never one of this library's own. NULL if there is none. */
 function find_function(const void *address, const char *name);
 
-/* The same, for a library that is known by one of its functions. */
+/* For a library that is known by one of its functions. */
 const void *address_of(function known);
 
 /* Keeps this library in memory even if the host unloads it: the host's tables now point into it. */
 void stay_loaded(void);
+
+/* On a monotonic clock. */
+double seconds_now(void);
+
+/* An environment variable, or NULL. The text lasts until the next call. */
+const char *read_variable(const char *name);

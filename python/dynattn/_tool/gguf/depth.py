@@ -5,6 +5,7 @@ turns to restore it, read one more batch of the text, and generate. Times are th
 """
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -44,7 +45,8 @@ class Timer:
         start = text[: _CHARACTERS_PER_TOKEN * self.context]
         self.tokens: list[int] = server.ask("/tokenize", content=start, add_special=True)["tokens"]
         host, status = server.host, model.stat()
-        self._made_by = (str(host.folder), *host.arguments, status.st_size, status.st_mtime_ns)
+        options = re.sub(r"-t \d+", "", " ".join(host.arguments))  # threads change no key
+        self._made_by = (str(host.folder), options, status.st_size, status.st_mtime_ns)
         server.complete(self.prompt(2), 2)  # warms it up
         host.check_log(server.log)
 
@@ -67,7 +69,8 @@ class Timer:
             self.server.slot("restore", self.cache_name(start))
         self.server.complete(self.prompt(depth), 1, cache_prompt=start > 0)
         self.server.slot("save", f"{name}.part")
-        (self.folder / f"{name}.part").replace(self.folder / name)
+        for part in sorted(self.folder.glob(f"{name}.part*"), reverse=True):  # ik writes several
+            part.replace(part.with_name(part.name.replace(".part", "")))
 
     def time(self, depth: int, batch: int) -> Speed:
         if depth:
