@@ -63,7 +63,8 @@ def fill(hosts: dict[str, Host], options: argparse.Namespace, text: str, length:
     for host in kinds.values():
         with timers({"": host}, options.model, text, length, options.caches) as running:
             for start, depth in zip([0, *options.depths], options.depths, strict=False):
-                running[""].fill(depth, start)
+                if seconds := running[""].fill(depth, start):
+                    print(f"with dynattn, tokens {start} to {depth}: {seconds:.1f} s", flush=True)
 
 
 def time_one(running: dict[str, Timer], name: str, depth: int, batch: int) -> dict[str, float]:
@@ -114,6 +115,7 @@ def main() -> None:
     add("--batch", type=int, default=BATCH, help="tokens to read at each depth")
     add("--caches", type=Path, required=True, help="a folder for the saved KV caches")
     add("--fill-only", action="store_true", help="save the caches, and time nothing")
+    add("--filled", action="store_true", help="an earlier run has saved the caches")
     add("--results", type=Path, help="a JSON file to add to")
     add("--plot", type=Path, help="a picture of all that --results holds")
     add("--skip", nargs="+", default=[], help="ways to leave out, by the ends of their names")
@@ -131,7 +133,7 @@ def main() -> None:
     hosts = {name: host for name, host in hosts.items() if not name.endswith(tuple(options.skip))}
     text, length = load_text(options.text), options.depths[-1] + options.batch + ROOM
 
-    if options.depths[-1]:
+    if options.depths[-1] and not options.filled:
         fill(hosts, options, text, length)
     if options.fill_only:
         return

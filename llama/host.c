@@ -172,9 +172,8 @@ static bool examine(const void *address) {
              version && !host.is_ik ? version() : "");
     const char *missing = find_functions(address);
     if (missing) {
-        say("not loaded: this program does not export %s. Use a llama.cpp of 2025 or later that "
-            "was "
-            "built with shared libraries, as it is by default.",
+        say("not loaded: this program does not export %s, so its ggml is linked in or very old. "
+            "Use a build with shared libraries, or an Ollama that starts llama-server.",
             missing);
         return false;
     }

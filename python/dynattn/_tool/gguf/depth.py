@@ -60,17 +60,21 @@ class Timer:
         digest = hashlib.sha256(repr((self._made_by, self.prompt(depth))).encode())
         return f"{digest.hexdigest()[:16]}-{depth}.slot"
 
-    def fill(self, depth: int, start: int = 0) -> None:
-        """Saves the cache at this depth, unless it is there, going on from the one at `start`."""
+    def fill(self, depth: int, start: int = 0) -> float:
+        """Saves the cache at this depth, unless it is there, going on from the one at `start`.
+
+        Returns the seconds that the server took to read those tokens.
+        """
         name = self.cache_name(depth)
         if depth == 0 or (self.folder / name).exists():
-            return
+            return 0
         if start:
             self.server.slot("restore", self.cache_name(start))
-        self.server.complete(self.prompt(depth), 1, cache_prompt=start > 0)
+        read = self.server.complete(self.prompt(depth), 1, cache_prompt=start > 0)["timings"]
         self.server.slot("save", f"{name}.part")
         for part in sorted(self.folder.glob(f"{name}.part*"), reverse=True):  # ik writes several
             part.replace(part.with_name(part.name.replace(".part", "")))
+        return float(read["prompt_ms"]) / 1000
 
     def time(self, depth: int, batch: int) -> Speed:
         if depth:
