@@ -6,6 +6,7 @@ and results are kept, so a long measurement can be made in several runs.
 """
 
 import argparse
+import itertools
 import json
 import re
 import statistics
@@ -76,19 +77,19 @@ def time_one(running: dict[str, Timer], name: str, depth: int, batch: int) -> di
 
 
 def measure(
-    running: dict[str, Timer], depth: int, options: argparse.Namespace
+    running: dict[str, Timer], depth: int, batch: int, options: argparse.Namespace
 ) -> list[dict[str, Any]]:
     """The median of the rounds, which alternate in order."""
     rounds: dict[str, list[dict[str, float]]] = {name: [] for name in running}
     for number in range(options.rounds):
         for name in sorted(running, reverse=number % 2 == 1):
             is_slow = name.endswith(PLAIN) and depth > options.plain_prefill_until
-            rounds[name].append(time_one(running, name, depth, 1 if is_slow else options.batch))
+            rounds[name].append(time_one(running, name, depth, 1 if is_slow else batch))
             rounds[name][-1]["prefill"] *= not is_slow
     results = []
     for name, speeds in rounds.items():
         x = {key: round(statistics.median(s[key] for s in speeds), 3) for key in speeds[0]}
-        print(f"{depth:6} {name:28} {x['prefill']:8.1f} {x['decoding']:8.1f}", flush=True)
+        print(f"{depth:6} {batch:6} {name:28} {x['prefill']:8.1f} {x['decoding']:8.1f}", flush=True)
         results.append({"model": options.model.stem, "name": name, "depth": depth, **x})
     return results
 
@@ -112,7 +113,7 @@ def main() -> None:
     add("--host", action="append", required=True, help="llama.cpp=FOLDER or ik_llama.cpp=FOLDER")
     add("--text", type=Path, help="by default, Python's documentation")
     add("--depths", type=int, nargs="+", required=True, help="tokens already in the context")
-    add("--batch", type=int, default=BATCH, help="tokens to read at each depth")
+    add("--batch", type=int, nargs="+", default=[BATCH], help="tokens to read at each depth")
     add("--caches", type=Path, required=True, help="a folder for the saved KV caches")
     add("--fill-only", action="store_true", help="save the caches, and time nothing")
     add("--filled", action="store_true", help="an earlier run has saved the caches")
@@ -125,22 +126,24 @@ def main() -> None:
     options = parser.parse_args()
     if options.plot and not options.results:
         parser.error("--plot needs --results")
+    if options.results and options.batch != [BATCH]:
+        parser.error(f"--results holds only batches of {BATCH}")
     options.depths.sort()
     options.caches.mkdir(exist_ok=True)
     hosts: dict[str, Host] = {}
     for name, _, folder in (given.partition("=") for given in options.host):
         hosts |= ways_to_run(name, Path(folder), options.threads)
     hosts = {name: host for name, host in hosts.items() if not name.endswith(tuple(options.skip))}
-    text, length = load_text(options.text), options.depths[-1] + options.batch + ROOM
+    text, length = load_text(options.text), options.depths[-1] + max(options.batch) + ROOM
 
     if options.depths[-1] and not options.filled:
         fill(hosts, options, text, length)
     if options.fill_only:
         return
-    print(f"{'depth':>6} {'tokens a second':28} {'prefill':>8} {'decoding':>8}")
+    print(f"{'depth':>6} {'batch':>6} {'tokens a second':28} {'prefill':>8} {'decoding':>8}")
     with timers(hosts, options.model, text, length, options.caches) as running:
-        for depth in options.depths:
-            results = measure(running, depth, options)
+        for depth, batch in itertools.product(options.depths, options.batch):
+            results = measure(running, depth, batch, options)
             if options.results:
                 keep(results, options)
 

@@ -151,7 +151,7 @@ static void skip_casts(context *c, void *graph) {
         ggml_tensor *casts[2];
         int count = find_casts(c->changes[i].node, casts);
         for (int j = 0; j < count && make_room(c, 1); j++)
-            change_node(c, casts[j], (operation){GGML_NO_OPERATOR});
+            change_node(c, casts[j], (operation){.op = GGML_NO_OPERATOR});
     }
     for (int i = 0; c->count > taken && i < host.node_count(graph); i++)
         if (reads_skipped_cast(c, host.node(graph, i)))
