@@ -71,11 +71,20 @@ static void draw_segment(dyn_step_worker *w, int index) {
     dyn_add_drawn_keys(w, index, drawn, probabilities, 1);
 }
 
+/* So that the first block is on its way while the later segments are drawn. Returns how many keys
+ * have been asked for, those `done` included. */
+static int prefetch_first_keys(const dyn_step_worker *w, int done) {
+    for (; done < dyn_min(w->sample.count, DYN_STEP_BLOCK); done++)
+        dyn_prefetch_row(&w->heads->k, w->sample.keys[done], w->heads->head_size);
+    return done;
+}
+
 void dyn_attend_split(dyn_step_worker *w, int split) {
     const dyn_group *g = &w->group;
     dyn_range segments = dyn_split_segments(g->item, split);
     w->sample.count = 0;
     w->sample.is_exact = !g->item->sequence || g->progress->attempts >= DYN_SAMPLED_ATTEMPTS;
+    int prefetched = 0;
     for (int index = (int)segments.begin; index < segments.end; index++) {
         if (w->sample.is_exact) {
             uint64_t seen[DYN_SEGMENT_WORDS];
@@ -83,6 +92,7 @@ void dyn_attend_split(dyn_step_worker *w, int split) {
             add_whole_segment(&w->sample, seen, dyn_first_key(g->item, index));
         } else {
             draw_segment(w, index);
+            prefetched = prefetch_first_keys(w, prefetched);
         }
     }
     dyn_lap(&w->watch, DYN_SELECT);

@@ -60,15 +60,18 @@ static float find_reference(const pilot *p) {
     return reference;
 }
 
+static bool has_heavy_keys(const pilot *p, int segment) {
+    return p->scales[segment] * estimate_of(p, segment)->weights.largest > p->level;
+}
+
 /* Marks a segment's heavy keys, and returns the weight of the others. */
 static float split_segment(const pilot *p, int segment, uint64_t *heavy) {
-    const dyn_weight_summary *summary = &estimate_of(p, segment)->weights;
     float scale = p->scales[segment];
-    if (scale * summary->largest > p->level)
+    if (has_heavy_keys(p, segment))
         return scale *
                p->w->kernels->split_weights(weights_of(p, segment), p->level / scale, heavy);
     memset(heavy, 0, sizeof *heavy * DYN_SEGMENT_WORDS);
-    return scale * summary->total;
+    return scale * estimate_of(p, segment)->weights.total;
 }
 
 /* Lists the keys that outweigh 1 / HEAVY_KEYS of all the light ones. An attention sink can outweigh
@@ -78,7 +81,7 @@ static void list_heavy_keys(pilot *p) {
     float total = 0, before = INFINITY;
     for (int segment = 0; segment < p->segments; segment++) {
         p->scales[segment] = p->scales[segment] > LOWEST_SCALE ? p->scales[segment] : LOWEST_SCALE;
-        total += p->scales[segment] * estimate_of(p, segment)->weights.total;
+        total += p->light[segment] = p->scales[segment] * estimate_of(p, segment)->weights.total;
     }
     sample->is_exact = true;
     for (int round = 0; round < HEAVY_ROUNDS && total < before / 2; round++) {
@@ -87,11 +90,15 @@ static void list_heavy_keys(pilot *p) {
         total = 0;
         sample->count = 0;
         for (int segment = 0; segment < p->segments; segment++) {
-            uint64_t heavy[DYN_SEGMENT_WORDS], any = 0;
+            if (!has_heavy_keys(p, segment)) {
+                total += p->light[segment];
+                continue;
+            }
+            uint64_t heavy[DYN_SEGMENT_WORDS];
             total += p->light[segment] = split_segment(p, segment, heavy);
             for (int word = 0; word < DYN_SEGMENT_WORDS; word++)
-                any |= heavy[word] &= p->w->group.keys[segment].seen[word];
-            if (any && sample->count < DYN_SEGMENT) /* the list has room for two segments */
+                heavy[word] &= p->w->group.keys[segment].seen[word];
+            if (sample->count < DYN_SEGMENT) /* the list has room for two segments */
                 sample->count += dyn_list_keys(heavy, dyn_first_key(p->w->group.item, segment),
                                                sample->keys + sample->count);
         }

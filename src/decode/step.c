@@ -58,7 +58,8 @@ static void run_task(void *argument, int worker, int64_t task) {
     } else {
         /* Groups whose keys lie together take each split in turn, and so find in the processor's
          * cache what it fetched for the one before. */
-        int64_t together = step->heads_interleave && !item->sequence ? item->groups : item->head_groups;
+        int64_t together =
+            step->heads_interleave && !item->sequence ? item->groups : item->head_groups;
         int64_t split = task / together % item->splits;
         dyn_take_up_group(w, item, task / together / item->splits * together + task % together);
         (step->phase == DYN_ESTIMATING ? dyn_estimate_split : attend_and_merge)(w, (int)split);

@@ -20,13 +20,14 @@ DYN_INLINE void code_patch(const int rows, const int8_t *rounded, int size, cons
     code_sums sums[DYN_QUERY_ROWS][CODE_VECS];
     DYN_UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (code_sums){0};
     const int end = (int)dyn_min(first_octet + OCTETS_A_TOTAL, octets);
-    for (int64_t octet = first_octet; octet < end; octet++) {
+    ahead += (uintptr_t)((start / 64 + first_octet) * rate);
+    for (int64_t octet = first_octet; octet < end; octet++, ahead += (uintptr_t)rate) {
         code_words words[CODE_VECS];
         DYN_UNROLL for (int v = 0; v < CODE_VECS; v++) {
             int64_t at = start + v * apart + octet * 4 * DYN_CODE_KEYS;
             memcpy(&words[v], codes + at, sizeof *words);
             if (v * LANES % DYN_CODE_KEYS == 0)
-                dyn_prefetch(ahead + (uintptr_t)(at * rate >> 6), 1);
+                dyn_prefetch(ahead + (uintptr_t)(v * apart / 64 * rate), 1);
         }
         DYN_UNROLL for (int half = 0; half < 2; half++) {
             const code_words nibbles[] = {words[0] >> 4 * half & 0x0F0F0F0F,

@@ -134,15 +134,16 @@ DYN_INLINE void score_rows(const int dtype, const int rows, const float *queries
     }
 }
 
-/* Runs STATEMENT(n) for each patch of n rows from row r on, with n a constant. Plain C takes one
- * row at a time, since it gains nothing from more. */
-#define FOR_EACH_PATCH(r, rows, STATEMENT)                                                         \
+/* Runs STATEMENT(n) for each patch of n rows from a row `r` on, with n a constant. Plain C takes
+ * one row at a time, since it gains nothing from more. */
+#define FOR_EACH_PATCH(rows, STATEMENT)                                                            \
     for (int r = 0; r<(rows); r += LANES> 1 ? EXACT_ROWS : 1) {                                    \
-        if (LANES == 1 || (rows)-r == 1)                                                           \
+        int left = LANES > 1 ? (rows)-r : 1;                                                       \
+        if (left == 1)                                                                             \
             STATEMENT(1);                                                                          \
-        else if ((rows)-r == 2)                                                                    \
+        else if (left == 2)                                                                        \
             STATEMENT(2);                                                                          \
-        else if ((rows)-r == 3)                                                                    \
+        else if (left == 3)                                                                        \
             STATEMENT(3);                                                                          \
         else                                                                                       \
             STATEMENT(4);                                                                          \
@@ -167,7 +168,7 @@ DYN_INLINE void step_scores_as(const int dtype, const float *queries, int rows,
     prefetcher p = start_prefetching(ahead, turns);
 #define SCORE(n)                                                                                   \
     score_rows(dtype, n, queries + (int64_t)r * keys->size, keys, &p, scores + r * stride, stride)
-    FOR_EACH_PATCH(r, rows, SCORE)
+    FOR_EACH_PATCH(rows, SCORE)
 #undef SCORE
 }
 
@@ -226,7 +227,7 @@ DYN_INLINE void step_values_as(const int dtype, const float *weights, int64_t st
 #define ADD(n)                                                                                     \
     value_rows(dtype, n, weights + r * stride, stride, values, &p,                                 \
                outputs + (int64_t)r * values->size)
-    FOR_EACH_PATCH(r, rows, ADD)
+    FOR_EACH_PATCH(rows, ADD)
 #undef ADD
 }
 

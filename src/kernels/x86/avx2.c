@@ -94,11 +94,17 @@ static inline void svec_add_floats(float *at, svec x, float factor) {
 
 #include "kernels/vector/dot2.h"
 
-typedef svec code_sums; /* two 16-bit sums in each lane */
-#define code_sums_add svec_dot2
+/* Two 16-bit sums in each lane. As __m256i, GCC would copy them in every turn of the loop. */
+typedef int16_t code_sums __attribute__((vector_size(32)));
 
-static inline code_sums code_sums_total(code_sums sums) {
-    return _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
+static inline code_sums code_sums_add(code_sums sums, code_sums codes, code_sums factors) {
+    __m256i products = _mm256_maddubs_epi16((__m256i)codes, (__m256i)factors);
+    __asm__("vpaddw %1, %0, %0" : "+x"(sums) : "x"(products)); /* see svec_dot2() */
+    return sums;
+}
+
+static inline __m256i code_sums_total(code_sums sums) {
+    return _mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
 
 #include "kernels/vector/step_codes.h"

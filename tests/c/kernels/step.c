@@ -16,8 +16,8 @@ static dyn_row_list draw_rows(dynattn_tensor *stored) {
     int bytes = (int)bytes_for(dtype, size);
     *stored = new_tensor(dtype, 1, 1, count, size);
     fill_normal(stored, 1);
-    char *copy = (char *)guarded((size_t)(count * bytes) + 1) + 1;
-    memcpy(copy, stored->data, (size_t)(count * bytes));
+    char *copy = (char *)guarded((size_t)count * (size_t)bytes + 1) + 1;
+    memcpy(copy, stored->data, (size_t)count * (size_t)bytes);
     const char **rows = guarded(sizeof *rows * (size_t)(count + 1));
     for (int j = 0; j <= count; j++)
         rows[j] = copy + j % count * bytes;
@@ -189,7 +189,7 @@ static void check_round_query(const dyn_kernels *k) {
 static void check_code_products(const dyn_kernels *k) {
     int size = draw_padded(64, 160), rows = draw_size(4, 1, DYN_QUERY_ROWS);
     int extreme = timing ? 0 : PICK(0, 0, DYN_QUERY_LIMIT, -DYN_QUERY_LIMIT);
-    int8_t *rounded = guarded((size_t)(rows * size));
+    int8_t *rounded = guarded((size_t)rows * (size_t)size);
     uint8_t *codes = guarded((size_t)size * DYN_SEGMENT / 2);
     for (int i = 0; i < rows * size; i++)
         rounded[i] = (int8_t)(extreme ? extreme : random_below(127) - DYN_QUERY_LIMIT);
