@@ -114,3 +114,24 @@ def options(**given: Any) -> Options:
     """Unless it sets `reports_changes`, it has the size that release 0.1.0 knows."""
     size = c.sizeof(Options) if "reports_changes" in given else Options.sequences.offset
     return Options(size, **{"threshold": math.nan, "tolerance": math.nan} | given)
+
+
+def attend(
+    library: Library, operands: Any, scale: float, given: Options, causal: bool = True
+) -> tuple[np.ndarray, Stats]:
+    """Attention over q, k and v as [head, row, channel] arrays of f32 or f16, with its statistics."""
+    q, _, v = operands
+    output = np.empty((*q.shape[:2], v.shape[2]), "f4")
+    *inputs, result = (
+        view(x.view("u1"), f"f{8 * x.itemsize}", x.shape[2]) for x in (*operands, output)
+    )
+    problem = causal_problem(*inputs, scale)
+    problem.causal = causal
+    stats = Stats(c.sizeof(Stats))
+    library.check(library.c.dynattn_attention(*map(c.byref, (problem, given, result, stats))))
+    return output, stats
+
+
+def row_errors(output: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """Each row's error relative to its exact output, which is what `tolerance` limits."""
+    return (np.linalg.norm(output - exact, axis=-1) / np.linalg.norm(exact, axis=-1)).ravel()
