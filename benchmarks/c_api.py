@@ -119,7 +119,7 @@ def options(**given: Any) -> Options:
 def attend(
     library: Library, operands: Any, scale: float, given: Options, causal: bool = True
 ) -> tuple[np.ndarray, Stats]:
-    """Attention over q, k and v as [head, row, channel] arrays of f32 or f16, with its statistics."""
+    """Attention over q, k and v as [head, row, channel] arrays of f32 or f16, and its counts."""
     q, _, v = operands
     output = np.empty((*q.shape[:2], v.shape[2]), "f4")
     *inputs, result = (

@@ -1,7 +1,7 @@
 """Measures the figures of docs/performance.md and docs/accuracy.md, and rewrites their tables.
 
-Each result is stored in results/figures.json as soon as it is known, with its CPU. The tables, which
-stand between `<!-- NAME -->` and `<!-- end -->`, and the plot are made from that file alone.
+Each result is stored in results/figures.json as soon as it is known, with its CPU. The tables,
+which stand between `<!-- NAME -->` and `<!-- end -->`, and the plot are made from that file alone.
 """
 
 import argparse
@@ -81,9 +81,9 @@ def speed_table(results: dict[str, Any]) -> Rows:
         found = results[name]
         yield (
             *(name, f"{found['default']['density']:.1%}", f"{found['default']['error']:.1%}"),
-            f"**{gain(found, 'ggml'):.1f}×**",
-            f"{gain(found, 'dense'):.1f}×",
-            f"{gain(found, 'baseline'):.2f}×",
+            f"**{gain(found, 'ggml'):.1f}\N{MULTIPLICATION SIGN}**",
+            f"{gain(found, 'dense'):.1f}\N{MULTIPLICATION SIGN}",
+            f"{gain(found, 'baseline'):.2f}\N{MULTIPLICATION SIGN}",
             f"{found['baseline']['error']:.1%}",
         )
 

@@ -1,4 +1,4 @@
-"""Times prefill attention on a capture file, beside our dense kernel, another build and a ggml host.
+"""Times prefill attention on a capture, beside our dense kernel, another build and a ggml host.
 
 A prompt runs as an engine runs it, in batches of 512 rows with f16 keys and values. Batches at
 depths spread evenly over the prompt stand for all of it. The contenders take turns on each batch,

@@ -18,6 +18,7 @@ from PIL import Image
 from dynattn._binding.libraries import library_path
 
 SCORED_TOKENS = 1024  # at the end of the text
+ROUNDING = 1e-4  # of f32, which even a tolerance of 0 allows
 CHECKED_HEADS = 2  # of each layer, in turn
 
 
@@ -104,7 +105,10 @@ def measure(a: argparse.Namespace) -> dict[str, dict[str, float]]:
     contenders = {"default": (Attention(ours, subject.causal), 0.15 if subject.causal else 0.02)}
     contenders |= {str(x): (Attention(ours, subject.causal, tolerance=x), x) for x in a.tolerances}
     if a.baseline:  # its rows are counted against the same tolerance as our default's
-        contenders["baseline"] = Attention(c_api.Library(a.baseline), subject.causal), contenders["default"][1]
+        contenders["baseline"] = (
+            Attention(c_api.Library(a.baseline), subject.causal),
+            contenders["default"][1],
+        )
     results = {}
     for name, (attention, tolerance) in contenders.items():
         judged = subject.judge(run(attention), exact)
@@ -112,8 +116,8 @@ def measure(a: argparse.Namespace) -> dict[str, dict[str, float]]:
         results[name] = judged | {
             "density": attention.kept / attention.visible,
             "error": float(np.sqrt(np.mean(errors**2))),
-            "rows_over": float(np.mean(errors > tolerance)),
-            "worst_row": float(errors.max() / tolerance),
+            "rows_over": float(np.mean(errors > max(tolerance, ROUNDING))),
+            "worst_row": float(errors.max() / max(tolerance, ROUNDING)),
         }
     return results
 

@@ -1,5 +1,6 @@
 """Every benchmark, study and example script runs, at a tiny size."""
 
+import json
 import re
 import runpy
 import socket
@@ -11,6 +12,7 @@ import pytest
 from tiny_models import save_model, words
 
 from dynattn import sim
+from dynattn._binding.libraries import library_path
 from dynattn._formats.captures import Capture, Layer, write_capture
 
 
@@ -49,9 +51,61 @@ def test_no_script_lacks_a_test(root):
             assert studied or f"{folder}/{script.name}" in here
 
 
-def test_backward(run_script):
-    printed = run_script("benchmarks/backward.py capture")
-    assert "tile keeps 100.0%, and its gradients differ from dense by 0.0%" in printed
+@pytest.fixture
+def peaked(run_script, tmp_path):
+    """A capture that is long and peaked enough not to run dense."""
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 1536, 64), np.float32)
+    write_capture(Capture("tiny", [Layer("first", 6 * q, k, v, True, 0.125)]), tmp_path / "peaked")
+
+
+def test_backward(run_script, peaked):
+    printed = run_script("benchmarks/backward.py peaked")
+    kept, error = re.search(r"keeps ([\d.]+)%, .* from dense by ([\d.]+)%", printed).groups()
+    assert float(kept) < 80
+    assert 0 < float(error) < 15
+
+
+@pytest.fixture
+def benchmarks(root, monkeypatch):
+    """Lets the scripts import each other, and gives a build to stand as the baseline."""
+    monkeypatch.syspath_prepend(root / "benchmarks")
+    return library_path("dynattn")
+
+
+def test_prefill(run_script, peaked, benchmarks):
+    found = json.loads(
+        run_script(f"benchmarks/prefill.py peaked --rounds 1 --baseline {benchmarks}")
+    )
+    assert (found["dense"]["density"], found["dense"]["error"]) == (1, 0)
+    assert found["default"]["density"] == found["baseline"]["density"] < 0.8
+    assert 0 < found["default"]["error"] < 0.15
+
+
+def test_quality(run_script, benchmarks):
+    save_model("model", "LlamaForCausalLM", initializer_range=0.5)
+    found = json.loads(run_script("benchmarks/quality.py model a.txt --length 1024 --tolerances 0"))
+    assert (found["0.0"]["density"], found["0.0"]["rows_over"]) == (1, 0)
+    assert found["default"]["density"] < 0.9
+    assert found["default"]["kl"] > 10 * abs(found["0.0"]["kl"])
+
+
+def test_the_manual_gives_every_fitted_constant_its_value(run_script, benchmarks, root):
+    listed = run_script("benchmarks/fit_sampler.py none --list").splitlines()
+    table = {}
+    page = (root / "docs" / "sampler.md").read_text()
+    for names, values in re.findall(r"^\| (`.*?`) \| ([\d.; ]+) \|", page, re.MULTILINE):
+        table |= zip(re.findall(r"\w+", names), map(float, values.split(";")), strict=True)
+    assert len(listed) >= 10
+    assert [f"{name} {table[name]}" for name, _ in map(str.split, listed)] == listed
+
+
+def test_the_manuals_tables_are_those_of_the_stored_results(root):
+    figures = runpy.run_path(str(root / "benchmarks/figures.py"))
+    results = json.loads(figures["RESULTS"].read_text())
+    for name in ("performance.md", "accuracy.md"):
+        page = (root / "docs" / name).read_text(encoding="utf-8")
+        assert "<!-- end -->" in page
+        assert figures["with_tables"](page, results) == page
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -72,6 +126,12 @@ def test_future_leak_finds_none_where_attention_is_dense(run_script):
     save_model("model", "LlamaForCausalLM")
     printed = run_script("benchmarks/future_leak.py a.txt 64 1 model")
     assert re.findall(r": [+-](\S+)%", printed) == ["0.00"] * 3
+
+
+def test_future_leak_sees_the_draw_change_where_attention_is_sparse(run_script):
+    save_model("model", "LlamaForCausalLM", num_hidden_layers=1, initializer_range=0.5)
+    printed = run_script("benchmarks/future_leak.py a.txt 1024 1 model")
+    assert all(float(x) > 0 for x in re.findall(r"standard error (\S+)%", printed))
 
 
 def test_dsa_claims(run_script, run_command):

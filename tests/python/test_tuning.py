@@ -188,3 +188,21 @@ def test_a_damaged_profile_is_explained(stored, tmp_path, old, new, message):
     (tmp_path / "p.json").write_text(stored.read_text().replace(old, new))
     with pytest.raises(ValueError, match=message):
         dynattn.enable(model_of_the_stored_profile(), profile=tmp_path / "p.json")
+
+
+@pytest.mark.parametrize(
+    ("options", "added"),
+    [
+        ({}, {"threshold": 0.1}),
+        ({"method": "tile", "tile_rows": 16}, {"threshold": 0.1}),
+        ({"method": "tile", "tolerance": 0.05}, {}),
+        ({"method": "tile", "threshold": 0.3}, {}),
+        ({"method": "xm"}, {}),
+    ],
+)
+def test_a_stored_profile_of_factors_alone_keeps_its_threshold(stored, tmp_path, options, added):
+    from dynattn._formats.profiles import read_profile
+
+    path = tmp_path / "profile.json"
+    path.write_text(json.dumps(json.loads(stored.read_text()) | {"options": options}))
+    assert read_profile(path).options == options | added
