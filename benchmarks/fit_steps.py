@@ -69,7 +69,7 @@ def main() -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(a.model)
     text = a.text.read_text(encoding="utf-8-sig")[: 8 * a.depth]
     tokens = tokenizer(text, return_tensors="pt").input_ids[:, : a.depth]
-    prompt = model(tokens[:, : -a.steps], logits_to_keep=1).past_key_values
+    prompt = model(tokens[:, : -a.steps], logits_to_keep=1, use_cache=True).past_key_values
 
     def decode(stepper: Stepper) -> torch.Tensor:
         transformers.AttentionInterface.register("steps", stepper)
