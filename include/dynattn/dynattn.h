@@ -30,7 +30,7 @@ extern "C" {
 #define DYNATTN_API
 #endif
 
-#define DYNATTN_VERSION "0.1.0"
+#define DYNATTN_VERSION "0.2.0"
 
 /* Larger sizes are refused with DYNATTN_UNSUPPORTED. */
 #define DYNATTN_MAX_LENGTH (1 << 24)
