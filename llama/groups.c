@@ -128,7 +128,7 @@ static bool list_columns(const reading *r, group *g, uint64_t *listed) {
             listed[i] |= bits_of(r, g->first_row + row)[i];
     for (int64_t i = 0; i < r->words; i++)
         count += __builtin_popcountll(listed[i]);
-    if (!(g->cells = malloc((size_t)(count + 1) * sizeof *g->cells)))
+    if (!(g->cells = calloc((size_t)count + 1, sizeof *g->cells)))
         return false;
     count = 0;
     for (int64_t row = 0; row < g->rows; row++) {
@@ -173,7 +173,7 @@ static void turn_columns_into_cells(const reading *r, group *g) {
 
 static bool add_whole_slice(const reading *r, group *g, group_kind kind) {
     *g = (group){kind, r->slice, 0, r->rows, r->columns, r->columns, .is_run = true};
-    if (!(g->cells = malloc((size_t)r->columns * sizeof *g->cells)))
+    if (!(g->cells = calloc((size_t)r->columns + 1, sizeof *g->cells)))
         return false;
     for (int32_t i = 0; i < r->columns; i++)
         g->cells[i] = i;
@@ -195,7 +195,7 @@ static bool add_groups(reading *r, const workers *w, groups *found) {
         if (!list_columns(r, g, r->bits + r->rows * r->words))
             return false;
         if (g->kind == MASKED) {
-            if (!(g->visible = malloc((size_t)(g->rows * g->length))))
+            if (!(g->visible = malloc((size_t)(g->rows * g->length) + 1)))
                 return false;
             r->gathered = g;
             for_rows(r, w, g->rows, gather_rows);

@@ -55,8 +55,8 @@ static layer *open_layer(sequence *s, place at) {
         *l = (layer){s->layers, at, .checked = -1};
         s->layers = l;
     }
-    if (l->room < s->length) {
-        int64_t room = s->length + s->length / 4;
+    if (!l->hashes || l->room < s->length) {
+        int64_t room = s->length + s->length / 4 + 1;
         uint32_t *hashes = realloc(l->hashes, (size_t)room * sizeof *hashes);
         if (!hashes)
             return NULL;
@@ -164,7 +164,7 @@ static sequence **find_match(const search *x, bool whole, int64_t *common) {
 static void reorder(const search *x, const int32_t *from, int64_t common, int32_t *cells,
                     uint32_t *hashes) {
     const group *g = x->g;
-    for (int64_t i = 0; i < common; i++) {
+    for (int64_t i = 0; from && i < common; i++) {
         int32_t index = x->index_of[from[i]];
         cells[i] = from[i];
         hashes[i] = x->hashes[index];

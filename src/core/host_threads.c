@@ -18,6 +18,7 @@ typedef struct member {
     uint_fast64_t left;
 } member;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps writers off polled lines */
 struct dynattn_team {
     /* Odd while a loop is open. The fields after it change only while it is even and no thread is
      * inside. */

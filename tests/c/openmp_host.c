@@ -67,16 +67,16 @@ TEST(a_pinned_caller_still_gets_the_hosts_team) {
 /* libgomp itself would hang here. */
 TEST(a_forked_child_finishes) {
     dynattn_problem p = peaked_problem(2, 100, 700, 16);
-    dynattn_options options = dynattn_default_options();
-    options.threads = 2;
+    dynattn_options options = sparse_options("tile");
+    options.threads = 3;
+    assert_true(run_hosts_region(options.threads) > 0);
     dynattn_tensor expected = attend(&p, &options, NULL);
     dynattn_tensor output = output_for(&p);
-    pid_t child = fork();
-    if (child == 0) {
+    int status = -1;
+    if (fork() == 0) {
         alarm(60);
         _exit(dynattn_attention(&p, &options, &output, NULL) || !same_bits(&expected, &output));
     }
-    int status = -1;
-    waitpid(child, &status, 0);
+    wait(&status);
     assert_int_equal(status, 0);
 }

@@ -47,7 +47,8 @@ class Timer:
         host, status = server.host, model.stat()
         options = re.sub(r"-t \d+", "", " ".join(host.arguments))  # threads change no key
         self._made_by = (str(host.folder), options, status.st_size, status.st_mtime_ns)
-        server.complete(self.prompt(2), 2)  # warms it up
+        # A whole batch touches the buffers that the timed ones will use.
+        server.complete(self.prompt(min(BATCH, self.context - ROOM)), 2)
         host.check_log(server.log)
 
     def prompt(self, length: int) -> list[int]:
