@@ -1,6 +1,5 @@
 """Times cold decoding steps on real activations, and measures each row's error.
 
-ACTIVATIONS is a safetensors file of q0, k0, v0 and so on by layer, each [1, heads, length, size].
 The contenders take turns. Each runs one step of every layer, after a pass over other memory has
 emptied the processor's caches; that pass also measures the machine's bandwidth.
 """
@@ -19,9 +18,9 @@ from typing import Any
 import c_api
 import numpy as np
 from ggml_attention import Ggml
-from safetensors import safe_open
 
 from dynattn._binding.libraries import library_path
+from dynattn._formats.captures import read_capture
 from dynattn._measure import cpu_name
 
 FLUSHED_BYTES = 128 << 20
@@ -84,24 +83,22 @@ def load_layers(a: argparse.Namespace, stack: ExitStack) -> list[Layer]:
 
     layers = []
     ggml = a.ggml and Ggml(a.ggml, a.threads)
-    with safe_open(a.activations, "np") as file:
-        names = file.keys()
-        for number in a.layers or sorted(int(name[1:]) for name in names if name[0] == "q"):
-            first = a.depth - (a.steps + 1) * a.rows
-            q = file.get_slice(f"q{number}")[:, :, first : a.depth][0].astype("f4", order="C")
-            k, v = (file.get_slice(f"{x}{number}")[:, :, : a.depth][0] for x in "kv")
-            scale = a.scale or q.shape[-1] ** -0.5
-            if a.merge > 1 or a.latent:
-                q, k, v = widen(q, k, v, len(k) if a.latent else a.merge, a.latent)
-            sizes = k.shape[-1], LATENT_VALUE_SIZE if a.latent else v.shape[-1]
-            keys = laid_out(k)
-            values = keys[..., : keys.shape[-1] * sizes[1] // sizes[0]] if a.latent else laid_out(v)
-            peer = None
-            if ggml:
-                by_token = (q[:, -a.rows :], k, k[..., : sizes[1]] if a.latent else v)
-                q_k_v = (x.swapaxes(0, 1) for x in by_token)
-                peer = stack.enter_context(ggml.attention(*q_k_v, scale, a.ggml_cache))
-            layers.append(Layer(q, keys, values, sizes, scale, peer))
+    captured = read_capture(a.capture).layers
+    for layer in [captured[place] for place in a.layers] if a.layers else captured:
+        first = a.depth - (a.steps + 1) * a.rows
+        q = layer.q[0, :, first : a.depth].astype("f4", order="C")
+        k, v, scale = layer.k[0, :, : a.depth], layer.v[0, :, : a.depth], layer.scale
+        if a.merge > 1 or a.latent:
+            q, k, v = widen(q, k, v, len(k) if a.latent else a.merge, a.latent)
+        sizes = k.shape[-1], LATENT_VALUE_SIZE if a.latent else v.shape[-1]
+        keys = laid_out(k)
+        values = keys[..., : keys.shape[-1] * sizes[1] // sizes[0]] if a.latent else laid_out(v)
+        peer = None
+        if ggml:
+            by_token = (q[:, -a.rows :], k, k[..., : sizes[1]] if a.latent else v)
+            q_k_v = (x.swapaxes(0, 1) for x in by_token)
+            peer = stack.enter_context(ggml.attention(*q_k_v, scale, a.ggml_cache))
+        layers.append(Layer(q, keys, values, sizes, scale, peer))
     return layers
 
 
@@ -211,7 +208,7 @@ def report(contenders: list[Contender], peer: Any, layer: Layer, bandwidth: floa
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("activations")
+    add("capture", type=Path, help="a file from `dynattn capture`")
     add("--baseline", help="another build's libdynattn, which runs with a cache and its defaults")
     add("--ggml", type=Path, help="ik_llama.cpp's libggml.so; the depth is then a multiple of 256")
     add("--ggml-cache", choices=["q8_0", "f16"], default="q8_0", help="the type of its keys")
@@ -219,10 +216,9 @@ def parse() -> argparse.Namespace:
     add("--depth", type=int, default=4096, help="keys in the last step")
     add("--steps", type=int, default=16)
     add("--rows", type=int, default=1, help="in each step")
-    add("--layers", type=int, nargs="+", help="by default, all that the file has")
+    add("--layers", type=int, nargs="+", help="their places in the capture; by default, all")
     add("--threads", type=int, default=2)
     add("--tolerance", type=float)
-    add("--scale", type=float, help="by default, 1 / sqrt(size)")
     add("--dtype", choices=c_api.DTYPES, default="f16", help="of the keys and values")
     add("--by-head", action="store_true", help="store each head's keys together, not each token's")
     add("--merge", type=int, default=1, help="join this many key heads into each wider one")

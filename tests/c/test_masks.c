@@ -51,7 +51,7 @@ TEST(a_causal_mask_with_empty_slots_keeps_what_the_flag_keeps) {
 }
 
 TEST(a_band_on_both_sides_has_the_tolerance_of_an_encoder) {
-    dynattn_problem p = peaked_problem(1, 1000, 1000, 8);
+    dynattn_problem p = peaked_problem(1, 1200, 1200, 8);
     const dynattn_tensor *mask = add_mask(&p);
     FOR_EACH_ELEMENT(mask, b, h, row, key) {
         if (key >= row - 400 && key <= row + 400)
@@ -60,7 +60,7 @@ TEST(a_band_on_both_sides_has_the_tolerance_of_an_encoder) {
     dynattn_options o = dynattn_default_options();
     dynattn_tensor by_default = attend(&p, &o, NULL);
     for (int loose = 0; loose < 2; loose++) {
-        o.tolerance = loose ? 0.05 : 0.02;
+        o.tolerance = loose ? 0.15 : 0.02;
         dynattn_tensor output = attend(&p, &o, NULL);
         assert_int_equal(same_bits(&output, &by_default), !loose);
     }

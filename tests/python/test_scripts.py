@@ -83,6 +83,22 @@ def test_prefill(run_script, peaked, benchmarks):
     assert 0 < found["default"]["error"] < 0.15
 
 
+def test_steps(run_script, peaked, benchmarks):
+    printed = run_script(
+        f"benchmarks/steps.py peaked --depth 1536 --steps 2 --baseline {benchmarks}"
+    )
+    densities = dict(re.findall(r"^(\w+) +\d+ +([\d.]+)%", printed, re.MULTILINE))
+    assert float(densities["dense"]) == 100 > float(densities["reported"])
+
+
+def test_fit_steps(run_script, benchmarks):
+    save_model("model", "LlamaForCausalLM", initializer_range=0.5)
+    sizes = f"--depth 1024 --steps 8 --tolerances 0 --baseline {benchmarks}"
+    printed = run_script(f"benchmarks/fit_steps.py model a.txt {sizes}")
+    densities = dict(re.findall(r"^(\S+) +KL .* density ([\d.]+)%", printed, re.MULTILINE))
+    assert float(densities["0.0"]) == 100 > float(densities["default"])
+
+
 def test_quality(run_script, benchmarks):
     save_model("model", "LlamaForCausalLM", initializer_range=0.5)
     found = json.loads(run_script("benchmarks/quality.py model a.txt --length 1024 --tolerances 0"))
