@@ -7,11 +7,12 @@ from statistics import fmean
 
 VOLTS = 1.1
 WIRE_FF = 0.3  # for each pin that a net reaches, about what the library's own wire loads give
-FLIP_FLOP, BUFFER, NAND = "DFF_X1", "BUF_X4", "NAND2_X1"
+FLIP_FLOP, CLOCK_GATE, BUFFER, NAND = "DFF_X1", "CLKGATE_X1", "BUF_X4", "NAND2_X1"
 
 # The tools read the library anew for each module, so they get only these cells.
 USED = re.compile(
-    r"(N?AND|N?OR)[234]_X[12]|(AOI|OAI)2[12]_X[12]|(XN?OR|MUX)2_X1|(INV|BUF)_X[1248]|DFF_X1"
+    r"(N?AND|N?OR)[234]_X[12]|(AOI|OAI)2[12]_X[12]|(XN?OR|MUX)2_X1|(INV|BUF)_X[1248]"
+    r"|DFF_X1|CLKGATE_X1"
 )
 
 
@@ -19,8 +20,14 @@ USED = re.compile(
 class CellType:
     area: float  # square micrometres
     leakage: float  # nanowatts
-    toggle: float  # femtojoules, when its data inputs and its output each change once
-    clock: float  # femtojoules a cycle, while its data stand still
+    pins: dict[str, float]  # femtojoules each time that a data pin changes, inputs first
+    clock: float  # femtojoules in each cycle in which it is clocked
+    function: str  # of a gate's output, as Liberty writes it
+
+    @property
+    def toggle(self) -> float:
+        """Femtojoules when each of its data pins changes once."""
+        return sum(self.pins.values())
 
 
 @dataclass(frozen=True)
@@ -44,16 +51,18 @@ def _edge_energy(text: str) -> float:
 
 def _cell_type(text: str) -> CellType:
     _, *parts = re.split(r"\n\s*pin \((\w+)\)", text)
-    toggle = clock = 0.0
+    pins, clock, function = {}, 0.0, ""
     for name, pin in zip(parts[::2], parts[1::2], strict=True):
         is_input = re.search(r"direction\s*:\s*input", pin)
         charge = (_number(pin, "capacitance") + WIRE_FF) * VOLTS**2 / 2 if is_input else 0
         if name == "CK":
             still = [x for x in pin.split("internal_power") if re.search('"(!D & !Q|D & Q)', x)]
-            clock = 2 * (charge + _edge_energy("".join(still)))
-        elif name != "QN":  # nothing uses it
-            toggle += charge + _edge_energy(pin)
-    return CellType(_number(text, "area"), _number(text, "cell_leakage_power"), toggle, clock)
+            clock = 2 * (charge + _edge_energy("".join(still) or pin))
+        elif name not in ("QN", "IQ"):  # Q stands for both
+            pins[name] = charge + _edge_energy(pin)
+            function = "".join(re.findall(r'\sfunction\s*:\s*"(.*?)"', pin)) or function
+    area, leakage = _number(text, "area"), _number(text, "cell_leakage_power")
+    return CellType(area, leakage, pins, clock, function)
 
 
 def read_library(path: Path) -> Library:

@@ -1,4 +1,4 @@
-"""Synthesises dynax_core with Yosys, and prints each unit's size and the longest path.
+"""Synthesises dynax_device with Yosys, and prints each unit's size and the longest path.
 
 Each distinct module is synthesised once, with its children as black boxes, and the counts are
 multiplied out, so nothing is optimised across modules. Memories stay memories. A latch, a logic
@@ -21,32 +21,39 @@ from pathlib import Path
 from typing import Any
 
 SOURCES = {path.stem: path for path in sorted((Path(__file__).parent / "src").glob("*.sv"))}
+TOP = "dynax_device"
 
 # Small enough to synthesise inside their parents, where constant inputs simplify them.
-INLINED = {"dynax_pkg", "dynax_saturate", "dynax_add", "dynax_distance"}
+INLINED = {f"dynax_{x}" for x in ("pkg", "saturate", "add", "round", "octaves", "power", "compact")}
 
 # A module that is not named here counts toward its parent's unit.
 UNITS = {
-    "dynax_query_buffer": "Query buffer",
-    "dynax_key_buffer": "Key and value buffer",
-    "dynax_narrow_keys": "Narrow keys",
-    "dynax_query_pruner": "Query pruning",
-    "dynax_predictor": "Prediction array",
-    "dynax_sums": "Exponent and sums",
+    "dynax_intake": "Rounding and query pruning",
+    "dynax_predictor": "Narrow queries and keys",
+    "dynax_predict_array": "Prediction array",
+    "dynax_group_sum": "Exponent and sums",
     "dynax_top_n": "Top-N chains",
-    "dynax_n_index": "N-index buffer",
-    "dynax_row_selector": "X:N pruning",
-    "dynax_x_index": "X-index buffer",
+    "dynax_index_buffer": "N-index buffer",
+    "dynax_x_of_n": "X:N pruning",
     "dynax_scheduler": "Block scheduler",
+    "dynax_block_queue": "Block scheduler",
+    "dynax_executor": "Query buffer",
+    "dynax_key_buffer": "Key and value buffer",
     "dynax_array": "Execution arrays",
+    "dynax_scatter": "Merge",
     "dynax_merge": "Merge",
     "dynax_divider": "Divide",
-    "dynax_core": "Queues and control",
+    "dynax_sequencer": "Control",
+    "dynax_core": "Control",
+    "dynax_device": "Bus",
 }
 KINDS = ("gates", "flip-flops", "memory bits")
 
+# bmuxmap makes each choice among many words a decoder and a tree of AND-OR gates, in which only the
+# chosen word's path switches.
 SCRIPT = """
 read_slang -j1 -DSYNTHESIS --unroll-limit 100000 --top {name} {options}
+bmuxmap -pmux
 synth -top {name} -nofsm -noshare -run coarse:fine
 check -assert
 select -assert-none t:$*latch* t:$sr
@@ -64,8 +71,9 @@ techmap
 opt_clean -purge
 write_json netlist.json
 """
-# ABC only maps: its default script would trade the parallel-prefix adders for ripple carry.
-ABC = "strash;&get,-n;&nf;&put"
+# ABC only balances and maps: its default script would trade the parallel-prefix adders for ripple
+# carry. -R lets a module's paths be 60% slower than the fastest mapping, to save area.
+ABC = "strash;balance;&get,-n;&nf,-R,60;&put"
 TO_GATES = f"abc -script +{ABC}"
 
 Parameters = tuple[tuple[str, int], ...]
@@ -101,7 +109,16 @@ def netlist(name: str, parameters: Parameters, mapping: str = TO_GATES) -> dict[
 
 @cache
 def parameter_names(name: str) -> list[str]:
-    return re.findall(r"\bparameter +\w+ +(\w+)", SOURCES[name].read_text())
+    return re.findall(r"\bparameter +int +(\w+)", SOURCES[name].read_text())
+
+
+def sources_of(name: str) -> str:
+    """All the text that a module's own netlist depends on: its children count by their ports."""
+    text = SOURCES[name].read_text()
+    children = sorted(set(re.findall(r"^ *(dynax_\w+) [#u]", text, re.MULTILINE)) - INLINED)
+    ports = [SOURCES[child].read_text().partition("\n);")[0] for child in children]
+    whole = "".join([text, *ports, *(SOURCES[other].read_text() for other in sorted(INLINED))])
+    return " ".join(re.sub("//.*", "", whole).split())
 
 
 def parameter(cell: Cell, key: str) -> int:
@@ -235,12 +252,12 @@ def report(core: Module) -> None:
 
 def setting(text: str) -> tuple[str, int]:
     key, value = text.split("=")
-    if key not in parameter_names("dynax_core"):
-        raise argparse.ArgumentTypeError(f"dynax_core has no parameter {key}")
+    if key not in parameter_names(TOP):
+        raise argparse.ArgumentTypeError(f"{TOP} has no parameter {key}")
     return key, int(value)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parameters", nargs="*", type=setting, metavar="NAME=VALUE")
-    report(synthesize("dynax_core", tuple(parser.parse_args().parameters)))
+    report(synthesize(TOP, tuple(parser.parse_args().parameters)))

@@ -20,7 +20,7 @@ from synthesize import STATE, Cell
 TREE_FAN_OUT, TREE_LEVEL_NS = 16, 0.05
 MEMORY_READ_NS = 0.4  # from the clock or, in a register file, from the address
 
-OUTPUT_PINS = ("Z", "ZN", "Q", "QN")
+OUTPUT_PINS = ("Z", "ZN", "Q", "QN", "GCK")
 PERIOD_NS = 100
 
 # With a clock that no path can miss, the period less an end's slack is its delay, set-up included.

@@ -10,7 +10,7 @@ static dynattn_status visit_packed(const window *rows, const dynattn_sim_design 
                                      .batch = 1,
                                      .heads = 1,
                                      .rows = rows->rows,
-                                     .keys = rows->keys,
+                                     .keys = rows->end_key,
                                      .tile_rows = 1,
                                      .offsets = rows->offsets,
                                      .indices = rows->indices};
@@ -55,7 +55,7 @@ static int64_t pinned_slots(const window *rows, const dynattn_sim_design *design
 
 static void visit_pinned(const window *rows, const dynattn_sim_design *design,
                          dynattn_sim_slot *slots, dynattn_sim_block_visitor visit, void *user) {
-    for (int64_t key = 0; key < rows->keys; key += design->strip) {
+    for (int64_t key = rows->first_key; key < rows->end_key; key += design->strip) {
         for (int64_t row = 0; row < rows->rows; row += design->array_rows) {
             for (int64_t skipped = 0;; skipped += design->array_columns) {
                 const int64_t count = pinned_slots(rows, design, row, key, skipped, slots);
@@ -87,30 +87,37 @@ dynattn_status window_schedule(const window *rows, const dynattn_sim_design *des
     return status;
 }
 
-dynattn_status dynattn_sim_schedule(const dynattn_sim_design *design,
-                                    const dynattn_sim_workload *given,
-                                    dynattn_sim_block_visitor visit, void *user) {
+dynattn_status schedule_workload(const dynattn_sim_design *design,
+                                 const dynattn_sim_workload *given, dynattn_sim_block_visitor visit,
+                                 void (*job_ended)(void *user), void *user) {
     workload work;
+    layout buffer;
     dynattn_status status = workload_open(design, given, &work);
-    if (status != DYNATTN_OK) {
+    if (status != DYNATTN_OK || (status = layout_plan(design, &work, &buffer)) != DYNATTN_OK) {
         return status;
     }
-    if (!visit) {
-        return SIM_FAIL(DYNATTN_INVALID, "visit is NULL");
-    }
-    if (design->kind != DYNAX && design->kind != FIXED_NM && design->kind != SANGER) {
+    if (!runs_in_rounds(design)) {
         return SIM_FAIL(DYNATTN_UNSUPPORTED, "a %s design has no block scheduler",
                         dynattn_sim_design_kind(design));
     }
     window rows = {0};
-    for (int64_t head = 0; head < work.heads; head++) {
-        for (int64_t row = 0; status == DYNATTN_OK && row < work.rows; row += design->window_rows) {
-            status = window_load(&rows, design, &work, head, row);
-            if (status == DYNATTN_OK) {
-                status = window_schedule(&rows, design, visit, user);
-            }
+    for (walk place = {0}; status == DYNATTN_OK && place.head < work.heads;) {
+        const job task = next_job(design, &work, &buffer, &place);
+        status = window_load(&rows, design, &work, &task);
+        if (status == DYNATTN_OK) {
+            status = window_schedule(&rows, design, visit, user);
+        }
+        if (job_ended) {
+            job_ended(user);
         }
     }
     window_release(&rows);
     return status;
+}
+
+dynattn_status dynattn_sim_schedule(const dynattn_sim_design *design,
+                                    const dynattn_sim_workload *given,
+                                    dynattn_sim_block_visitor visit, void *user) {
+    return visit ? schedule_workload(design, given, visit, NULL, user)
+                 : SIM_FAIL(DYNATTN_INVALID, "visit is NULL");
 }

@@ -2,16 +2,15 @@
  * The exponent overlaps the products. */
 #include "model.h"
 
-/* Makes `next` wait for `columns` elements of each of the keys or values [begin, end). Those that
- * are not resident are fetched for this block alone. */
-static void read_rows(const context *run, block *next, int64_t begin, int64_t end,
-                      int64_t columns) {
-    const int64_t resident = run->buffer.full_keys;
-    next->resident_keys = begin < resident ? min64(end, resident) : 0;
-    next->fetched_rows =
-        ceil_div(max64(0, end - max64(begin, resident)) * columns, run->work.head_size);
-    count_sram(run->report, "buffer", (end - begin) * columns * DATA_BITS,
-               buffer_bank_bytes(run->design));
+/* Counts reading `columns` elements of each of `keys` keys or values. */
+static void read_rows(const context *run, int64_t keys, int64_t columns) {
+    count_sram(run->report, "buffer", keys * columns * DATA_BITS, buffer_bank_bytes(run->design));
+}
+
+/* Each row's weights wait in a memory of their own between the two products. */
+static void count_weights(const context *run, int64_t weights) {
+    const int64_t page_keys = run->buffer.page_strips * run->design->strip;
+    count_sram(run->report, "merge", weights * DATA_BITS, ceil_div(page_keys * DATA_BITS, 8));
 }
 
 /* The cycles from an operand's entering one corner of the array to its reaching the other. */
@@ -24,8 +23,8 @@ static void plan_scores(const context *run, int64_t rows, int64_t keys, plan *ou
     const int64_t size = run->work.head_size, width = run->design->array_columns;
     for (int64_t key = 0; key < keys; key += width) {
         block next = {.prepare = 1, .cycles = size + skew(run->design)};
-        read_rows(run, &next, key, min64(key + width, keys), size);
-        count_sram(run->report, "buffer", rows * size * DATA_BITS, run->buffer.row_bytes);
+        read_rows(run, min64(width, keys - key), size);
+        count_query_buffer(run, rows);
         plan_add(out, next);
     }
 }
@@ -38,25 +37,24 @@ static void plan_outputs(const context *run, int64_t rows, int64_t keys, plan *o
         for (int64_t key = 0; key < keys; key += design->strip) {
             const int64_t end = min64(key + design->strip, keys);
             block next = {.prepare = 1, .cycles = end - key + (end == keys ? skew(design) : 0)};
-            read_rows(run, &next, key, end, columns);
+            read_rows(run, end - key, columns);
             plan_add(out, next);
         }
-        count_sram(run->report, "merge", rows * keys * DATA_BITS, run->work.keys * DATA_BYTES);
+        count_weights(run, rows * keys);
     }
 }
 
 static dynattn_status plan_window(const context *run, const window *rows, plan *out) {
     for (int64_t row = 0; row < rows->rows; row += run->design->array_rows) {
         const int64_t height = min64(run->design->array_rows, rows->rows - row);
-        const int64_t keys = keys_seen_by(&run->work, rows->first_row + row + height - 1);
+        const int64_t seen = keys_seen_by(&run->work, rows->first_row + row + height - 1);
+        const int64_t keys = max64(0, min64(seen, rows->end_key) - rows->first_key);
         plan_scores(run, height, keys, out);
         plan_outputs(run, height, keys, out);
         report_add(run->report, "traffic.key_reads", keys);
         count_scores(run, height * keys);
-        /* Each row's weights wait in a bank of their own between the two products. */
-        count_sram(run->report, "merge", height * keys * DATA_BITS, run->work.keys * DATA_BYTES);
-        count_sram(run->report, "merge", 2 * height * run->work.head_size * ACCUMULATOR_BITS,
-                   (run->work.head_size + 1) * ACCUMULATOR_BITS / 8);
+        count_weights(run, height * keys);
+        count_merges(run, 0, height);
     }
     return DYNATTN_OK;
 }

@@ -6,49 +6,58 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-/* No paper gives its buffers or queues, so every preset has the same ones. */
+/* No paper gives its buffers or queues, so every preset has the same ones: the usual buffer holds
+ * 1,024 keys of size 64, and the queue two blocks for each array. */
 #define PLATFORM                                                                                   \
-    .dram_gb_per_s = 128, .dram_latency = 50, .bank_kib = 32, .staging_strips = 6,                 \
-    .query_banks = 3, .output_banks = 2, .block_queue = 8, .block_scheduling = 1, .block_span = 1, \
-    .pairs_per_cycle = 1
-#define USUAL_SIZES .window_rows = 128, .buffer_kib = 384, .divide_lanes = 16
+    .dram_gb_per_s = 128, .dram_latency = 50, .bank_kib = 2, .query_banks = 3, .output_banks = 2,  \
+    .block_scheduling = 1, .block_span = 1, .pairs_per_cycle = 1
+#define USUAL_SIZES(kib) .window_rows = 128, .buffer_kib = (kib), .divide_lanes = 32
 #define DYNAX_THRESHOLDS .threshold_high = 1.0, .threshold_low = 0.1
 #define DYNAX_S_ARRAYS                                                                             \
     .clock_mhz = 500, .predict_rows = 32, .predict_columns = 32, .predict_bits = 4,                \
-    .query_pruning = 2, .strip = 32, .n = 8, .arrays = 4, .array_rows = 32, .array_columns = 4
+    .query_pruning = 2, .strip = 32, .n = 8, .arrays = 4, .block_queue = 8, .array_rows = 32,      \
+    .array_columns = 4
 #define DSA_ARRAYS                                                                                 \
     .clock_mhz = 500, .predict_bits = 4, .rank = 192, .density = 0.1, .strip = 64, .arrays = 4,    \
-    .array_rows = 4, .array_columns = 32, .reorder = 1
+    .block_queue = 8, .array_rows = 4, .array_columns = 32, .reorder = 1
 
 static const struct {
     const char *name;
     dynattn_sim_design design;
 } presets[] = {
-    {"dynax-s", {DYNAX, PLATFORM, USUAL_SIZES, DYNAX_S_ARRAYS, DYNAX_THRESHOLDS}},
+    {"dynax-s", {DYNAX, PLATFORM, USUAL_SIZES(224), DYNAX_S_ARRAYS, DYNAX_THRESHOLDS}},
     {"dynax-l",
-     {DYNAX, PLATFORM, DYNAX_THRESHOLDS, .clock_mhz = 500, .window_rows = 256, .buffer_kib = 2048,
-      .divide_lanes = 32, .predict_rows = 64, .predict_columns = 32, .predict_bits = 6,
-      .query_pruning = 4, .strip = 64, .n = 16, .arrays = 4, .array_rows = 64, .array_columns = 8}},
+     {DYNAX, PLATFORM, DYNAX_THRESHOLDS, .clock_mhz = 500, .window_rows = 256, .buffer_kib = 960,
+      .divide_lanes = 64, .predict_rows = 64, .predict_columns = 32, .predict_bits = 6,
+      .query_pruning = 4, .strip = 64, .n = 16, .arrays = 4, .block_queue = 8, .array_rows = 64,
+      .array_columns = 8}},
+    {"dynax-ecp5",
+     {DYNAX, PLATFORM, DYNAX_THRESHOLDS, .clock_mhz = 500, .window_rows = 32, .buffer_kib = 56,
+      .divide_lanes = 4, .predict_rows = 4, .predict_columns = 16, .predict_bits = 4,
+      .query_pruning = 2, .strip = 16, .n = 4, .arrays = 2, .block_queue = 4, .array_rows = 4,
+      .array_columns = 2}},
     {"dynax-tiny",
      {DYNAX, PLATFORM, DYNAX_THRESHOLDS, .clock_mhz = 500, .window_rows = 8, .buffer_kib = 64,
       .divide_lanes = 4, .predict_rows = 4, .predict_columns = 4, .predict_bits = 4,
-      .query_pruning = 2, .strip = 8, .n = 4, .arrays = 2, .array_rows = 4, .array_columns = 2}},
-    {"nm", {FIXED_NM, PLATFORM, USUAL_SIZES, DYNAX_S_ARRAYS}},
+      .query_pruning = 2, .strip = 8, .n = 4, .arrays = 2, .block_queue = 4, .array_rows = 4,
+      .array_columns = 2}},
+    {"nm", {FIXED_NM, PLATFORM, USUAL_SIZES(224), DYNAX_S_ARRAYS}},
     {"sanger",
-     {SANGER, PLATFORM, USUAL_SIZES, .clock_mhz = 500, .predict_rows = 64, .predict_columns = 64,
-      .predict_bits = 4, .threshold = 2e-3, .strip = 64, .arrays = 1, .array_rows = 64,
-      .array_columns = 16}},
+     {SANGER, PLATFORM, USUAL_SIZES(224), .clock_mhz = 500, .predict_rows = 64,
+      .predict_columns = 64, .predict_bits = 4, .threshold = 2e-3, .strip = 64, .arrays = 1,
+      .block_queue = 2, .array_rows = 64, .array_columns = 16}},
     {"salo2",
-     {SALO, PLATFORM, USUAL_SIZES, .clock_mhz = 1000, .predict_rows = 64, .predict_columns = 64,
-      .predict_bits = 4, .strip = 64, .arrays = 1, .array_rows = 64, .array_columns = 12,
-      .global_columns = 8}},
-    {"dsa", {DSA, PLATFORM, USUAL_SIZES, DSA_ARRAYS, .predict_rows = 64, .predict_columns = 64}},
+     {SALO, PLATFORM, USUAL_SIZES(224), .clock_mhz = 1000, .predict_rows = 64,
+      .predict_columns = 64, .predict_bits = 4, .strip = 64, .arrays = 1, .block_queue = 2,
+      .array_rows = 64, .array_columns = 12, .global_columns = 8}},
+    {"dsa",
+     {DSA, PLATFORM, USUAL_SIZES(288), DSA_ARRAYS, .predict_rows = 64, .predict_columns = 64}},
     {"dsa-coupled",
-     {DSA, PLATFORM, USUAL_SIZES, DSA_ARRAYS, .predict_rows = 128, .predict_columns = 64,
+     {DSA, PLATFORM, USUAL_SIZES(288), DSA_ARRAYS, .predict_rows = 128, .predict_columns = 64,
       .coupled = 1}},
     {"dense",
-     {DENSE, PLATFORM, USUAL_SIZES, .clock_mhz = 500, .strip = 64, .arrays = 1, .array_rows = 16,
-      .array_columns = 32}},
+     {DENSE, PLATFORM, USUAL_SIZES(192), .clock_mhz = 500, .strip = 64, .arrays = 1,
+      .block_queue = 2, .array_rows = 16, .array_columns = 32}},
 };
 
 enum {
@@ -75,7 +84,6 @@ static const parameter parameters[] = {
     {WHOLE(dram_latency), EVERY, 0, 1e5},
     {WHOLE(buffer_kib), EVERY, 1, 1e9},
     {WHOLE(bank_kib), EVERY, 1, 1e6},
-    {WHOLE(staging_strips), EVERY, 1, 1024},
     {WHOLE(window_rows), EVERY, 1, 1 << 20},
     {WHOLE(query_banks), EVERY, 1, 64},
     {WHOLE(output_banks), EVERY, 1, 64},
@@ -209,14 +217,11 @@ dynattn_status dynattn_sim_design_check(const dynattn_sim_design *design) {
     REQUIRE(d->threshold_low <= d->threshold_high,
             "threshold_low (%g) must not exceed threshold_high (%g)", d->threshold_low,
             d->threshold_high)
-    REQUIRE(d->block_span <= d->staging_strips,
-            "block_span" VALUE " must not exceed staging_strips" VALUE, d->block_span,
-            d->staging_strips)
     REQUIRE(d->block_scheduling || d->block_span == 1, "block_span" VALUE " needs block_scheduling",
             d->block_span)
     REQUIRE(d->kind != DSA || d->array_rows <= min64(MAX_TEAM_ROWS, d->strip),
             "array_rows" VALUE " must not exceed %d or strip_keys", d->array_rows, MAX_TEAM_ROWS)
-    const int64_t shared = d->arrays * d->array_rows * d->array_columns * DATA_BITS * DATA_BITS;
+    const int64_t shared = d->arrays * d->array_rows * d->array_columns * WORD_BITS * WORD_BITS;
     REQUIRE(!d->coupled ||
                 d->predict_rows * d->predict_columns * d->predict_bits * d->predict_bits <= shared,
             "coupled: the arrays cannot split into predict_rows" VALUE " x predict_columns" VALUE

@@ -6,7 +6,9 @@
 
 #include "dynattn/sim.h"
 
-enum { DATA_BITS = 16, DATA_BYTES = 2, MAX_ARRAYS = 64, MAX_GROUP = 1024, MAX_TEAM_ROWS = 64 };
+/* An element is a word in DRAM, and is rounded to DATA_BITS on its way into the chip. */
+enum { WORD_BITS = 16, DATA_BITS = 12 };
+enum { MAX_ARRAYS = 64, MAX_GROUP = 1024, MAX_TEAM_ROWS = 64 };
 
 typedef enum design_kind { DYNAX, FIXED_NM, SANGER, SALO, DSA, DENSE } design_kind;
 
@@ -14,17 +16,16 @@ typedef enum design_kind { DYNAX, FIXED_NM, SANGER, SALO, DSA, DENSE } design_ki
 struct dynattn_sim_design {
     design_kind kind;
     double clock_mhz;
-    double dram_gb_per_s;   /* of the one channel; infinity and a latency of 0 make it free */
-    int64_t dram_latency;   /* cycles */
-    int64_t buffer_kib;     /* the key and value buffer */
-    int64_t bank_kib;       /* its banks, whose size sets the energy of an access */
-    int64_t staging_strips; /* room in it for keys in transit, when a head does not fit */
-    int64_t window_rows;    /* scheduled together; a multiple of predict_rows */
+    double dram_gb_per_s; /* of the one channel; infinity and a latency of 0 make it free */
+    int64_t dram_latency; /* cycles */
+    int64_t buffer_kib;   /* keys, their narrow copies and values; longer heads go by in pages */
+    int64_t bank_kib;     /* its banks, whose size sets the energy of an access */
+    int64_t window_rows;  /* scheduled together; a multiple of predict_rows */
     int64_t query_banks, output_banks; /* windows of queries, and of accumulators */
     int64_t block_queue;               /* blocks between the scheduler and the arrays */
     /* In DSA: the rows that run together, and the multipliers of each. "dense" has one array. */
     int64_t arrays, array_rows, array_columns;
-    int64_t divide_lanes; /* output elements a cycle */
+    int64_t divide_lanes; /* rows that are divided together */
     int64_t predict_rows, predict_columns, predict_bits;
     int64_t query_pruning; /* the predictor keeps one query element of so many */
     int64_t strip;         /* keys that are read together: the key `m` or `strip_keys` */
@@ -56,6 +57,19 @@ static inline int64_t max64(int64_t a, int64_t b) {
 
 static inline int64_t ceil_div(int64_t a, int64_t b) {
     return (a + b - 1) / b;
+}
+
+static inline int64_t round_up(int64_t a, int64_t step) {
+    return ceil_div(a, step) * step;
+}
+
+/* Whether the arrays run in lock step, a round of one block each at a time. */
+static inline bool runs_in_rounds(const dynattn_sim_design *design) {
+    return design->kind == DYNAX || design->kind == FIXED_NM || design->kind == SANGER;
+}
+
+static inline int64_t round_blocks(const dynattn_sim_design *design) {
+    return runs_in_rounds(design) ? design->arrays : 1;
 }
 
 /* The bits that tell `count` things apart. */

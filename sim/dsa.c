@@ -34,8 +34,7 @@ typedef struct team {
     waiting_key *keys;
     pile *piles; /* none is empty */
     int64_t pile_count;
-    int32_t reads[MAX_TEAM_ROWS]; /* the keys of the last round */
-    int64_t read_count;
+    int64_t read_count; /* the keys of the last round */
 } team;
 
 static int32_t merge_heaps(waiting_key *keys, int32_t a, int32_t b) {
@@ -84,7 +83,7 @@ static int64_t form_team(team *self, const window *rows, int64_t first_row, int6
         }
     }
     int64_t distinct = 0;
-    for (int32_t key = (int32_t)rows->keys - 1; key >= 0; key--) {
+    for (int32_t key = (int32_t)rows->end_key - 1; key >= rows->first_key; key--) {
         if (self->keys[key].wanted_by != 0) {
             put_key(self, key, self->keys[key].wanted_by);
             distinct++;
@@ -127,7 +126,7 @@ static void play_round(team *self, bool reorder) {
             put_key(self, key, wanted_by & ~unserved);
         }
         unserved &= ~wanted_by;
-        self->reads[self->read_count++] = key;
+        self->read_count++;
     }
 }
 
@@ -140,13 +139,6 @@ static void plan_team(const context *run, team *self, plan *out) {
         int64_t reads = 0;
         while (self->pile_count > 0 && reads + self->rows <= design->strip) {
             play_round(self, design->reorder);
-            for (int64_t i = 0; i < self->read_count; i++) {
-                if (self->reads[i] < run->buffer.full_keys) {
-                    next.resident_keys = max64(next.resident_keys, self->reads[i] + 1);
-                } else {
-                    next.fetched_rows += 2;
-                }
-            }
             reads += self->read_count;
             next.prepare++;
             next.cycles += round_cycles;
@@ -157,8 +149,8 @@ static void plan_team(const context *run, team *self, plan *out) {
 }
 
 static dynattn_status plan_window(const context *run, const window *rows, plan *out) {
-    team self = {.keys = calloc((size_t)rows->keys + 1, sizeof(waiting_key)),
-                 .piles = calloc((size_t)rows->keys + 1, sizeof(pile))};
+    team self = {.keys = calloc((size_t)rows->end_key + 1, sizeof(waiting_key)),
+                 .piles = calloc((size_t)rows->end_key + 1, sizeof(pile))};
     const dynattn_status status = self.keys && self.piles ? DYNATTN_OK : SIM_NO_MEMORY();
     for (int64_t row = 0; status == DYNATTN_OK && row < rows->rows;
          row += run->design->array_rows) {
@@ -169,7 +161,8 @@ static dynattn_status plan_window(const context *run, const window *rows, plan *
     const int64_t kept = rows->offsets[rows->rows];
     count_scores(run, kept);
     count_index_buffer(run, kept * index_bits(run->work.keys));
-    count_row_visits(run, rows->rows);
+    count_query_buffer(run, rows->rows);
+    count_merges(run, 0, rows->rows);
     free(self.keys);
     free(self.piles);
     return status;
@@ -178,7 +171,8 @@ static dynattn_status plan_window(const context *run, const window *rows, plan *
 static wiring wire(const context *run) {
     return (wiring){.estimate_bits = dense_estimate_bits(run),
                     .row_selector = {.gates = (double)(SUM_GATES * dense_estimate_bits(run))},
-                    .held_keys = run->design->array_rows,
+                    .shared_selector = {.memory_bits = index_buffer_bits(run, run->design->strip)},
+                    .column_keys = run->design->array_rows,
                     .key_choices = (double)run->design->array_rows};
 }
 

@@ -14,21 +14,21 @@ static int64_t estimate_bits(const context *run) {
 
 /* One entry of the N-index buffer: a group's ranked indices and, for X:M, its sum. */
 static int64_t group_bits(const dynattn_sim_design *design) {
-    const int64_t sum = EXPONENT_BITS + WEIGHT_BITS + index_bits(design->strip);
+    const int64_t sum = EXPONENT_BITS + TERM_BITS + index_bits(design->strip);
     return design->n * index_bits(design->strip) + (design->kind == DYNAX ? sum : 0);
 }
 
 static void count_band(const context *run, int64_t rows, int64_t keys) {
     const dynattn_sim_design *design = run->design;
     const int64_t scores = rows * keys, groups = rows * ceil_div(keys, design->strip);
-    count_sram(run->report, "predict", rows * run->buffer.row_bytes * 8, run->buffer.row_bytes);
+    count_narrow_rows(run, rows);
     count_macs(run->report, "predict", scores * pruned_size(run), design->predict_bits);
     count_adds(run->report, "select", scores * design->n, estimate_bits(run));
     count_index_buffer(run, groups * group_bits(design));
     if (design->kind == DYNAX) {
         count_multiplies(run->report, "select", scores, estimate_bits(run), 16);
         count_exponentials(run->report, "select", scores);
-        count_multiplies(run->report, "select", 2 * rows, SHARE_FRACTION, 32);
+        count_multiplies(run->report, "select", 2 * groups, DYNAX_SHARE_FRACTION + 1, 30);
         count_adds(run->report, "select", 3 * groups, 32);
     }
 }
@@ -37,13 +37,12 @@ static band_timing time_band(const context *run, int64_t rows, int64_t keys) {
     const dynattn_sim_design *design = run->design;
     count_band(run, rows, keys);
     return (band_timing){
-        .load = run->work.head_size,
+        .load = 1,
+        .keys = round_up(max64(1, keys), design->strip),
         .step_keys = 1,
         .step_cycles = ceil_div(pruned_size(run), design->predict_columns),
-        /* The last key goes down the rows, along the last row, and through its top-N chain. */
-        .drain = design->predict_rows + design->predict_columns + design->n,
-        /* A cycle to form each row's limits, then a group of every row each cycle. */
-        .select = 1 + ceil_div(keys, design->strip)};
+        /* The last key goes down the rows, through a top-N chain, and into the N-index buffer. */
+        .select = design->predict_rows + design->n + 5};
 }
 
 /* The groups that hold more than the top-N chain could have kept, as a user's own mask may. */
@@ -64,42 +63,46 @@ static int64_t overfull_groups(const dynattn_sim_design *design, const window *r
 
 static dynattn_status plan_window(const context *run, const window *rows, plan *out) {
     report_add(run->report, "overfull_groups", overfull_groups(run->design, rows));
-    /* Load, d for the scores, the exponent, d for the values. */
-    return plan_scheduled(run, rows, 2 * run->work.head_size + 2, out);
+    /* A cycle to load, the scores, a gap in which each row's exponent unit passes twice over them
+     * and hears back from the merge, the denominator, and the values. Each array reads another
+     * bank of the key buffer, so the columns are a multiple of the arrays. */
+    const int64_t pes = run->design->array_columns, gap = max64(2 * pes + 1, pes + 5);
+    const int64_t columns = round_up(run->work.head_size, run->design->arrays);
+    return plan_scheduled(run, rows, 1 + columns + gap + 1 + columns, out);
 }
 
-/* What one band holds until its rows' totals are known. */
+/* What a window holds of a page until its rows' totals are known. */
 static void describe(const context *run) {
     const dynattn_sim_design *design = run->design;
+    const int64_t keys = min64(run->work.keys, run->buffer.page_strips * design->strip);
     if (design->kind == DYNAX) {
         report_add(run->report, "predictor_bits.two_step",
-                   design->predict_rows * ceil_div(run->work.keys, design->strip) *
-                       group_bits(design));
+                   design->window_rows * run->buffer.page_strips * group_bits(design));
         report_add(run->report, "predictor_bits.one_step",
-                   design->predict_rows * run->work.keys * estimate_bits(run));
+                   design->window_rows * keys * estimate_bits(run));
     }
 }
 
 static wiring wire(const context *run) {
     const dynattn_sim_design *design = run->design;
     const int64_t index = index_bits(design->strip), keys = design->strip * design->block_span;
-    /* A stage of the top-N chain holds a key and passes one on, and the ranking follows them. */
-    const int64_t entry = 1 + estimate_bits(run) + index;
-    parts row = {.gates = (double)(design->n * RANK_GATES),
-                 .memory_bits =
-                     (double)(ceil_div(run->work.keys, design->strip) * group_bits(design)),
-                 .still_flip_flops = (double)(design->n * (entry + design->n * index)),
-                 .moving_flip_flops = (double)(design->n * entry)};
+    /* A stage of the top-N chain holds a key, passes one on, and keeps its place of the ranking. */
+    const double n = (double)design->n, entry = (double)(1 + estimate_bits(run) + index);
+    parts row = {.gates = n * RANK_GATES,
+                 .flip_flops = n * (2 * entry + (double)index),
+                 .moving_flip_flops = n * entry};
+    parts shared = {.memory_bits = index_buffer_bits(run, group_bits(design))};
     if (design->kind == DYNAX) {
-        row.gates += SUMS_GATES + 2 * LIMIT_GATES;
-        row.still_flip_flops += 2 * LIMIT_FLIP_FLOPS;
+        row.gates += SUMS_GATES;
+        row.flip_flops += SUMS_FLIP_FLOPS;
         row.moving_flip_flops += SUMS_FLIP_FLOPS;
+        shared.gates = 2 * LIMIT_GATES;
     }
     return (wiring){.estimate_bits = estimate_bits(run),
                     .row_selector = row,
-                    .held_keys = keys,
+                    .shared_selector = shared,
+                    .column_keys = keys,
                     .key_choices = (double)keys,
-                    .weighs_in_pes = true,
                     .regroups = design->block_scheduling};
 }
 

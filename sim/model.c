@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+enum { SCHEDULER_STAGES = 5 }; /* from reading a pair to placing its slots */
+
 void plan_add(plan *out, block next) {
     if (out->count == out->capacity) {
         block *grown = realloc(out->blocks, (size_t)(2 * out->capacity + 64) * sizeof *grown);
@@ -16,24 +18,25 @@ void plan_add(plan *out, block next) {
     out->blocks[out->count++] = next;
 }
 
-void read_strip(const context *run, plan *out, block *next, int64_t strip) {
-    const int64_t begin = strip * run->design->strip;
-    const int64_t end = min64(begin + run->design->strip, run->work.keys);
-    if (end <= run->buffer.full_keys) {
-        next->resident_keys = end;
-    } else if (strip == out->staged_strip) {
-        next->reused_rows += 2 * (end - begin);
-    } else {
-        next->fetched_rows += 2 * (end - begin);
-        out->staged_strip = strip;
-    }
-    count_key_reads(run, end - begin);
+/* Each query of a window has a memory of its own. */
+void count_query_buffer(const context *run, int64_t rows) {
+    count_sram(run->report, "buffer", rows * run->work.head_size * DATA_BITS,
+               ceil_div(run->design->query_banks * run->buffer.width * DATA_BITS, 8));
+}
+
+void count_key_buffer(const context *run, int64_t rows) {
+    count_sram(run->report, "buffer", rows * run->work.head_size * DATA_BITS,
+               buffer_bank_bytes(run->design));
+}
+
+void count_narrow_rows(const context *run, int64_t rows) {
+    const int64_t bits = run->buffer.narrow_bits;
+    count_sram(run->report, "predict", rows * bits, ceil_div(buffer_keys(run) * bits, 8));
 }
 
 void count_key_reads(const context *run, int64_t keys) {
     report_add(run->report, "traffic.key_reads", keys);
-    count_sram(run->report, "buffer", keys * 2 * run->buffer.row_bytes * 8,
-               buffer_bank_bytes(run->design));
+    count_key_buffer(run, 2 * keys);
 }
 
 void count_scores(const context *run, int64_t scores) {
@@ -42,26 +45,27 @@ void count_scores(const context *run, int64_t scores) {
     count_exponentials(run->report, "execute", scores);
 }
 
-/* Any row of any array may want any query in the same cycle, so each query is a bank. */
-void count_row_visits(const context *run, int64_t rows) {
+/* Each query's accumulators are a memory of their own. */
+void count_merges(const context *run, int64_t partials, int64_t rows) {
     const int64_t elements = run->work.head_size + 1;
-    count_sram(run->report, "buffer", rows * run->buffer.row_bytes * 8, run->buffer.row_bytes);
-    count_adds(run->report, "merge", rows * elements, ACCUMULATOR_BITS);
+    count_adds(run->report, "merge", (partials + rows) * elements, ACCUMULATOR_BITS);
     count_sram(run->report, "merge", 2 * rows * elements * ACCUMULATOR_BITS,
                elements * ACCUMULATOR_BITS / 8);
 }
 
 void count_index_buffer(const context *run, int64_t bits) {
-    count_sram(run->report, "select", 2 * bits, min64(8192, buffer_bank_bytes(run->design)));
+    count_sram(run->report, "select", 2 * bits, 32768);
 }
 
 band_timing time_dense_band(const context *run, int64_t rows, int64_t keys, int64_t depth) {
     const dynattn_sim_design *design = run->design;
     count_macs(run->report, "predict", rows * keys * depth, design->predict_bits);
-    count_sram(run->report, "predict",
-               rows * ceil_div(keys, design->predict_columns) * depth * design->predict_bits,
-               run->buffer.row_bytes);
-    return (band_timing){.step_keys = design->predict_columns, .step_cycles = depth, .select = 1};
+    const int64_t steps = max64(1, ceil_div(keys, design->predict_columns));
+    count_sram(run->report, "predict", rows * steps * depth * design->predict_bits, row_bytes(run));
+    return (band_timing){.keys = max64(1, keys),
+                         .step_keys = design->predict_columns,
+                         .step_cycles = depth,
+                         .select = 1};
 }
 
 typedef struct scan {
@@ -69,12 +73,13 @@ typedef struct scan {
     const window *rows;
     int64_t cycles;
     plan *out;
-    int64_t pairs; /* in the window */
-    int64_t pair;  /* the last that the scheduler has read, counting down each strip in turn */
+    int64_t pairs;   /* in the window */
+    int64_t pair;    /* the last that the scheduler has read, counting down each strip in turn */
+    int64_t *rounds; /* for each row, one more than the number of the last round that it was in */
 } scan;
 
 static int64_t strip_of(const scan *state, const dynattn_sim_slot *slot) {
-    return slot->keys[0] / state->run->design->strip;
+    return (slot->keys[0] - state->rows->first_key) / state->run->design->strip;
 }
 
 static int64_t pair_of(const scan *state, const dynattn_sim_slot *slot) {
@@ -106,12 +111,15 @@ static void plan_block(void *user, int64_t head, const dynattn_sim_slot *slots, 
     scan *state = user;
     const context *run = state->run;
     block next = {.cycles = state->cycles};
+    const int64_t round = state->out->count / run->design->arrays + 1, strip = run->design->strip;
     int64_t scores = 0, queries = 0, strips = 0;
     for (int64_t i = 0; i < count; i++) {
+        int64_t *last_round = &state->rounds[slots[i].query - state->rows->first_row];
         scores += slots[i].count;
-        queries += i == 0 || slots[i].query != slots[i - 1].query;
+        queries += *last_round != round;
+        *last_round = round;
         if (i == 0 || strip_of(state, &slots[i]) != strip_of(state, &slots[i - 1])) {
-            read_strip(run, state->out, &next, strip_of(state, &slots[i]));
+            count_key_reads(run, min64(strip, run->work.keys - slots[i].keys[0] / strip * strip));
             strips++;
         }
     }
@@ -121,16 +129,22 @@ static void plan_block(void *user, int64_t head, const dynattn_sim_slot *slots, 
     next.prepare = max64(1, cycles_to_reach(state, pair) + straddles);
     state->pair = pair;
     count_scores(run, scores);
-    count_row_visits(run, queries);
+    count_merges(run, count, queries);
     plan_add(state->out, next);
 }
 
 dynattn_status plan_scheduled(const context *run, const window *rows, int64_t cycles, plan *out) {
     const dynattn_sim_design *design = run->design;
-    scan state = {run, rows, cycles, out, ceil_div(rows->keys, design->strip) * rows->rows, -1};
-    const dynattn_status status = window_schedule(rows, design, plan_block, &state);
-    out->tail = cycles_to_reach(&state, state.pairs - 1);
-    count_index_buffer(run, state.pairs * design->strip);
+    const int64_t pairs = ceil_div(rows->end_key - rows->first_key, design->strip) * rows->rows;
+    scan state = {
+        run, rows, cycles, out, pairs, -1, calloc((size_t)rows->rows + 1, sizeof(int64_t))};
+    const dynattn_status status =
+        state.rounds ? window_schedule(rows, design, plan_block, &state) : SIM_NO_MEMORY();
+    free(state.rounds);
+    out->lead = SCHEDULER_STAGES;
+    out->tail = cycles_to_reach(&state, pairs - 1);
+    /* A round reads every query of the window, whichever it needs. */
+    count_query_buffer(run, ceil_div(out->count, design->arrays) * design->window_rows);
     const int64_t places = design->array_rows * design->array_columns;
     report_add(run->report, "places.offered", out->count * places);
     report_add(run->report, "places.fewest", ceil_div(rows->offsets[rows->rows], places) * places);

@@ -2,15 +2,15 @@
  * model says how long each unit takes over each piece of work, and counts the events.
  *
  * To add a design, write a `model` (sanger.c is the shortest), and give it a kind, a preset and
- * keys in design.c, an entry in run.c, and a rule in python/dynattn/sim/_layers.py. */
+ * keys in design.c, an entry in run.c, and a rule in python/dynattn/sim/_design.py. */
 #ifndef DYNATTN_SIM_MODEL_H
 #define DYNATTN_SIM_MODEL_H
 
 #include "hardware.h"
-#include "memory.h"
 #include "report.h"
+#include "window.h"
 
-enum { ACCUMULATOR_BITS = 40 };
+enum { ACCUMULATOR_BITS = 31 };
 
 typedef struct context {
     const dynattn_sim_design *design;
@@ -22,25 +22,22 @@ typedef struct context {
 /* A band is the rows that the predictor holds at once. */
 typedef struct band_timing {
     int64_t load;                   /* cycles before the first key enters */
-    int64_t step_keys, step_cycles; /* then so many keys enter every so many cycles */
+    int64_t keys;                   /* that enter, with any padding; at least 1 */
+    int64_t step_keys, step_cycles; /* so many enter every so many cycles */
     int64_t drain;                  /* cycles after the last, before the next band may start */
-    int64_t select;                 /* cycles in the select unit; at least 1 */
+    int64_t select;                 /* cycles from there until the band can be scheduled */
 } band_timing;
 
 /* One load of an execution array. */
 typedef struct block {
     int64_t prepare, cycles; /* in the scheduler, and in the array; at least 1 */
-    int64_t resident_keys;   /* the head's first so many keys and values must have arrived */
-    int64_t fetched_rows;    /* rows that pass through staging space for this block */
-    int64_t reused_rows;     /* rows that an earlier block of the window left there */
 } block;
 
-/* The blocks of one window. */
+/* The blocks of one job. */
 typedef struct plan {
     block *blocks;
     int64_t count, capacity;
-    int64_t tail;         /* the scheduler's cycles after the last block */
-    int64_t staged_strip; /* the last strip fetched, or -1 */
+    int64_t lead, tail; /* the scheduler's cycles before it starts on them, and after the last */
     bool out_of_memory;
 } plan;
 
@@ -55,17 +52,26 @@ typedef struct model {
 
 extern const model dynax_model, sanger_model, salo_model, dsa_model, dense_model;
 
-/* The divider is the same in every design: this latency, then rows at a steady rate. */
-enum { DIVIDE_LATENCY = 20 };
+static inline int64_t row_bytes(const context *run) {
+    return run->work.head_size * WORD_BITS / 8;
+}
 
-static inline int64_t divide_row_cycles(const context *run) {
-    return ceil_div(run->work.head_size, run->design->divide_lanes);
+static inline int64_t buffer_keys(const context *run) {
+    return run->buffer.strips * run->design->strip;
+}
+
+/* The bits of an index buffer that holds `group_bits` for each (row, strip) pair of two jobs. */
+static inline double index_buffer_bits(const context *run, int64_t group_bits) {
+    return 2 * (double)run->design->window_rows * (double)run->buffer.strips * (double)group_bits;
 }
 
 void plan_add(plan *out, block next);
 
-/* Makes `next` wait for a strip's keys and values, and counts reading them. */
-void read_strip(const context *run, plan *out, block *next, int64_t strip);
+/* Count moving `rows` into or out of a buffer: queries; keys or values; and the predictor's narrow
+ * copies of queries or keys. */
+void count_query_buffer(const context *run, int64_t rows);
+void count_key_buffer(const context *run, int64_t rows);
+void count_narrow_rows(const context *run, int64_t rows);
 
 /* Counts `keys` reads of a key and its value from the buffer. */
 void count_key_reads(const context *run, int64_t keys);
@@ -73,8 +79,8 @@ void count_key_reads(const context *run, int64_t keys);
 /* Counts `scores` taken through an array: both products and the exponent. */
 void count_scores(const context *run, int64_t scores);
 
-/* Counts reading `rows` queries, and adding as many partial outputs to their accumulators. */
-void count_row_visits(const context *run, int64_t rows);
+/* Counts adding `partials` partial outputs to the accumulators of `rows` queries. */
+void count_merges(const context *run, int64_t partials, int64_t rows);
 
 /* Counts writing `bits` of indices or estimates, and reading them back. */
 void count_index_buffer(const context *run, int64_t bits);

@@ -53,12 +53,12 @@ void count_dram(dynattn_sim_report *report, int64_t bits) {
 
 void count_macs(dynattn_sim_report *report, const char *unit, int64_t count, int64_t bits) {
     count_multiplies(report, unit, count, bits, bits);
-    count_adds(report, unit, count, 2 * bits + 8);
+    count_adds(report, unit, count, 2 * bits + 6);
 }
 
 void count_exponentials(dynattn_sim_report *report, const char *unit, int64_t count) {
-    count_multiplies(report, unit, count, 8, 16);
-    count_adds(report, unit, count, 32);
+    count_multiplies(report, unit, count, 7, 11);
+    count_adds(report, unit, count, 20);
 }
 
 void dynattn_sim_report_destroy(dynattn_sim_report *report) {

@@ -25,10 +25,10 @@ void count_adds(dynattn_sim_report *report, const char *unit, int64_t count, int
 void count_sram(dynattn_sim_report *report, const char *unit, int64_t bits, int64_t bank_bytes);
 void count_dram(dynattn_sim_report *report, int64_t bits);
 
-/* A multiply of two `bits`-wide numbers, and its add into a sum 8 bits wider than the product. */
+/* A multiply of two `bits`-wide numbers, and its add into a sum 6 bits wider than the product. */
 void count_macs(dynattn_sim_report *report, const char *unit, int64_t count, int64_t bits);
 
-/* An exponent unit's look-up, costed as an 8 x 16 multiply, and its add into a sum. */
+/* An exponent unit's look-up, costed as a 7 x 11 multiply, and its add into a sum. */
 void count_exponentials(dynattn_sim_report *report, const char *unit, int64_t count);
 
 #endif

@@ -31,24 +31,13 @@ static void report_activity(const pipeline *chip) {
 
 static void report_traffic(const pipeline *chip) {
     const context *run = &chip->run;
-    int64_t bytes[FEED_COUNT], total = 0;
-    for (int name = 0; name < FEED_COUNT; name++) {
-        bytes[name] = chip->memory.feeds[name].issued * chip->memory.feeds[name].row_bytes;
-        total += bytes[name];
-    }
-    report_add(run->report, "traffic.dram_read_bytes", total - bytes[FEED_OUTPUT]);
-    report_add(run->report, "traffic.dram_write_bytes", bytes[FEED_OUTPUT]);
+    const int64_t read = chip->memory.ports[PORT_IN].bytes;
+    const int64_t written = chip->memory.ports[PORT_OUT].bytes;
+    report_add(run->report, "traffic.dram_read_bytes", read);
+    report_add(run->report, "traffic.dram_write_bytes", written);
     report_add(run->report, "bounds.bandwidth",
-               (int64_t)((double)total / chip->memory.bytes_per_cycle));
-    count_dram(run->report, 8 * total);
-
-    const feed *feeds = chip->memory.feeds;
-    const int64_t narrow = feeds[FEED_KEYS].issued + feeds[FEED_NARROW_KEYS].issued;
-    const int64_t full = 2 * feeds[FEED_VALUES].issued + feeds[FEED_STRIPS].issued;
-    count_sram(run->report, "buffer",
-               8 * (narrow * run->buffer.narrow_bytes + full * run->buffer.row_bytes),
-               buffer_bank_bytes(run->design));
-    count_sram(run->report, "buffer", 8 * bytes[FEED_QUERIES], run->buffer.row_bytes);
+               (int64_t)((double)(read + written) / chip->memory.bytes_per_cycle));
+    count_dram(run->report, 8 * (read + written));
 }
 
 static void report_totals(const pipeline *chip) {
@@ -70,8 +59,8 @@ static void report_totals(const pipeline *chip) {
     const int64_t products = 2 * work->head_size * dynattn_sim_counter(run->report, "executed");
     report_add(run->report, "products", products);
     report_add(run->report, "bounds.compute", ceil_div(products, multipliers));
-    count_multiplies(run->report, "divide", work->heads * work->rows * work->head_size, 19, 17);
-    count_adds(run->report, "divide", work->heads * work->rows * 17, 17);
+    count_multiplies(run->report, "divide", work->heads * work->rows * work->head_size, 18, 14);
+    count_adds(run->report, "divide", work->heads * work->rows * 14, 14);
     if (chip->model->describe) {
         chip->model->describe(run);
     }
@@ -83,16 +72,17 @@ static dynattn_status open_pipeline(pipeline *chip, const dynattn_sim_workload *
     dynattn_status status = workload_open(design, given, &run->work);
     if (status != DYNATTN_OK ||
         (status = layout_plan(design, &run->work, &run->buffer)) != DYNATTN_OK ||
-        (status = dram_open(&chip->memory, design, &run->buffer)) != DYNATTN_OK) {
+        (status = dram_open(&chip->memory, design)) != DYNATTN_OK) {
         return status;
     }
     chip->model = model_of(design->kind);
-    chip->head_bands = chip->model->time_band ? ceil_div(run->work.rows, design->predict_rows) : 0;
-    chip->head_windows = ceil_div(run->work.rows, design->window_rows);
-    chip->windows = run->work.heads * chip->head_windows;
-    chip->queue = calloc((size_t)design->block_queue, sizeof *chip->queue);
+    /* Each job in flight holds a bank of queries, or one of two pages. */
+    chip->job_room = design->query_banks + 2;
+    chip->queue_room = ceil_div(design->block_queue, round_blocks(design));
+    chip->jobs = calloc((size_t)chip->job_room, sizeof *chip->jobs);
+    chip->queue = calloc((size_t)chip->queue_room, sizeof *chip->queue);
     run->report = calloc(1, sizeof *run->report);
-    if (!chip->queue || !run->report) {
+    if (!chip->jobs || !chip->queue || !run->report) {
         return SIM_NO_MEMORY();
     }
     /* These lead the report, and are there even when nothing is kept. */
@@ -124,6 +114,7 @@ dynattn_status dynattn_sim_run(const dynattn_sim_design *design, const dynattn_s
     dram_close(&chip.memory);
     window_release(&chip.rows);
     free(chip.blocks.blocks);
+    free(chip.jobs);
     free(chip.queue);
     return status;
 }

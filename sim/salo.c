@@ -33,11 +33,10 @@ static tile survey(const window *rows, int64_t first_row, int64_t end_row, int64
     return found;
 }
 
-static void add_passes(const context *run, plan *out, int64_t strip, int64_t passes) {
-    for (int64_t pass = 0; pass < passes; pass++) {
-        block next = {.prepare = 1, .cycles = 2 * run->work.head_size + 3};
-        read_strip(run, out, &next, strip);
-        plan_add(out, next);
+static void add_passes(const context *run, plan *out, int64_t key, int64_t passes) {
+    for (int64_t i = 0; i < passes; i++) {
+        count_key_reads(run, min64(run->design->strip, run->work.keys - key));
+        plan_add(out, (block){.prepare = 1, .cycles = 2 * run->work.head_size + 3});
     }
 }
 
@@ -46,7 +45,7 @@ static void add_passes(const context *run, plan *out, int64_t strip, int64_t pas
  * can take in a pass, so the window gets further passes if its scores outnumber its places. */
 static dynattn_status plan_window(const context *run, const window *rows, plan *out) {
     const dynattn_sim_design *design = run->design;
-    for (int64_t key = 0; key < rows->keys; key += design->strip) {
+    for (int64_t key = rows->first_key; key < rows->end_key; key += design->strip) {
         for (int64_t row = 0; row < rows->rows; row += design->array_rows) {
             const int64_t end_row = min64(row + design->array_rows, rows->rows);
             if (key >= keys_seen_by(&run->work, rows->first_row + end_row - 1)) {
@@ -54,13 +53,14 @@ static dynattn_status plan_window(const context *run, const window *rows, plan *
             }
             const tile found = survey(rows, row, end_row, key, key + design->strip);
             const int64_t passes = max64(1, ceil_div(found.next_fullest, design->array_columns));
-            add_passes(run, out, key / design->strip, passes);
-            count_row_visits(run, passes * found.queries);
+            add_passes(run, out, key, passes);
+            count_query_buffer(run, passes * found.queries);
+            count_merges(run, passes * found.queries, passes * found.queries);
         }
     }
     const int64_t kept = rows->offsets[rows->rows];
     const int64_t places = design->array_rows * design->array_columns + design->global_columns;
-    add_passes(run, out, (rows->keys - 1) / design->strip, ceil_div(kept, places) - out->count);
+    add_passes(run, out, rows->first_key, ceil_div(kept, places) - out->count);
     count_scores(run, kept);
     count_index_buffer(run, kept * index_bits(design->strip));
     return DYNATTN_OK;
@@ -69,12 +69,17 @@ static dynattn_status plan_window(const context *run, const window *rows, plan *
 /* Two thirds of a row's PEs hold the window, and take their keys from a neighbour. */
 static wiring wire(const context *run) {
     const double bits = (double)dense_estimate_bits(run);
-    const parts row = {.gates = 3 * (SUM_GATES * bits + RANK_GATES), .moving_flip_flops = 6 * bits};
+    const parts row = {.gates = 3 * (SUM_GATES * bits + RANK_GATES),
+                       .flip_flops = 6 * bits,
+                       .moving_flip_flops = 6 * bits};
+    /* A row's window and global keys follow from the tile's, so only its three extras are held. */
+    const parts shared = {.memory_bits =
+                              index_buffer_bits(run, 3 * index_bits(run->design->strip))};
     return (wiring){.estimate_bits = dense_estimate_bits(run),
                     .row_selector = row,
-                    .held_keys = run->design->strip,
-                    .key_choices = (2 + (double)run->design->strip) / 3,
-                    .weighs_in_pes = true};
+                    .shared_selector = shared,
+                    .column_keys = run->design->strip,
+                    .key_choices = (2 + (double)run->design->strip) / 3};
 }
 
 const model salo_model = {time_band, plan_window, wire, NULL};

@@ -48,12 +48,13 @@ DYNATTN_API dynattn_status dynattn_sim_design_check(const dynattn_sim_design *de
 
 /* ---- Timing ---- */
 
-/* The heads of `pattern` run one after another, each with keys and values of its own. */
+/* The heads of `pattern` run one after another, and overlap in the pipeline. */
 typedef struct dynattn_sim_workload {
     size_t size;
     const dynattn_pattern *pattern;
     int32_t head_size;
     int32_t causal; /* the last query stands at the last key */
+    int64_t group;  /* consecutive heads that share their keys and values (GQA); 0 means 1 */
 } dynattn_sim_workload;
 
 /* A stretch of cycles [begin, end) that a unit spent on one piece of work. */
@@ -121,10 +122,12 @@ typedef struct dynattn_sim_head {
     int32_t head_size, causal;
     int16_t *q, *k, *v; /* [rows, head_size] and twice [keys, head_size] */
     /* The chip's registers, set by dynattn_sim_quantize(). */
-    int32_t query_factor, key_factor; /* 18 bits: an element narrows to x * factor / 2^24 */
-    /* 16 and 6 bits: an estimate, in 256ths of an octave, is dot * factor >> shift */
+    /* An element narrows to x * factor / 2^24. key_factor is fixed by the design. */
+    int32_t query_factor, key_factor;
+    /* 16 and 6 bits: an estimate, in 128ths of an octave, is dot * factor >> shift. */
     int32_t estimate_factor, estimate_shift;
-    int32_t score_shift;           /* 6 bits: a score, in the same unit, is dot >> shift */
+    /* 5 bits: a score, in the same unit, is dot >> shift, on elements rounded to 12 bits. */
+    int32_t score_shift;
     int32_t high_share, low_share; /* 25 bits: threshold * m / max(keys, m) * 2^24 */
     double output_scale;           /* what one unit of the output is worth */
 } dynattn_sim_head;

@@ -123,11 +123,13 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     dynattn_pattern pattern;
     dynattn_sim_workload workload = {.size = sizeof workload, .pattern = &pattern};
     PyObject *visitor;
+    int group;
     dynattn_sim_report *report = NULL;
     dynattn_status status;
-    if (!PyArg_ParseTuple(arguments, "O&O&ipO", to_design, &design, to_pattern, &pattern,
-                          &workload.head_size, &workload.causal, &visitor))
+    if (!PyArg_ParseTuple(arguments, "O&O&ipiO", to_design, &design, to_pattern, &pattern,
+                          &workload.head_size, &workload.causal, &group, &visitor))
         return NULL;
+    workload.group = group;
     dynattn_sim_span_visitor visit = visitor == Py_None ? NULL : visit_span;
     WITHOUT_GIL(status = sim.dynattn_sim_run(design, &workload, visit, visitor, &report));
     PyObject *result = !PyErr_Occurred() && check_sim(status) ? from_report(report) : NULL;
@@ -138,25 +140,26 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
 /* ---- The chip's arithmetic ---- */
 
 static dynattn_status compute_head(const dynattn_sim_design *design, void *const operands[3],
-                                   double scale, dynattn_sim_head *head, uint8_t *mask,
-                                   int16_t *output) {
+                                   double scale, dynattn_sim_head *head, bool selects,
+                                   uint8_t *mask, int16_t *output) {
     dynattn_status status =
         sim.dynattn_sim_quantize(design, operands[0], operands[1], operands[2], scale, head);
-    if (status == DYNATTN_OK)
+    if (status == DYNATTN_OK && selects)
         status = sim.dynattn_sim_select(design, head, mask);
     if (status == DYNATTN_OK && output)
         status = sim.dynattn_sim_execute(design, head, mask, output);
     return status;
 }
 
+/* Fills the mask by the design's rule if `selects`, and otherwise executes it as it is. */
 static PyObject *run_head(PyObject *Py_UNUSED(module), PyObject *arguments) {
     dynattn_sim_design *design;
     dynattn_sim_head head = {.size = sizeof head};
     PyObject *q, *k, *v, *mask_array, *output_array;
-    int rows, keys;
+    int rows, keys, selects;
     double scale;
-    if (!PyArg_ParseTuple(arguments, "O&(iii)(OOO)dpOO", to_design, &design, &rows, &keys,
-                          &head.head_size, &q, &k, &v, &scale, &head.causal, &mask_array,
+    if (!PyArg_ParseTuple(arguments, "O&(iii)(OOO)dppOO", to_design, &design, &rows, &keys,
+                          &head.head_size, &q, &k, &v, &scale, &head.causal, &selects, &mask_array,
                           &output_array))
         return NULL;
     head.rows = rows;
@@ -176,7 +179,7 @@ static PyObject *run_head(PyObject *Py_UNUSED(module), PyObject *arguments) {
     head.k = head.q + in_q;
     head.v = head.k + in_k;
     dynattn_status status;
-    WITHOUT_GIL(status = compute_head(design, operands, scale, &head, mask, output));
+    WITHOUT_GIL(status = compute_head(design, operands, scale, &head, selects, mask, output));
     PyMem_Free(head.q);
     return check_sim(status) ? PyFloat_FromDouble(head.output_scale) : NULL;
 }

@@ -9,16 +9,17 @@
 
 namespace {
 
-constexpr int ROW_WORDS = sizeof(Vdynax_bench::q_i) / sizeof(EData);
+constexpr int ROW_WORDS = sizeof(Vdynax_bench::row_i) / sizeof(EData);
 
 // No unit works this long without ending something or moving a row.
-constexpr int64_t PATIENCE = 20000;
+constexpr int64_t PATIENCE = 50000;
+
+enum Tensor { SCALES, QUERIES, KEYS, VALUES }; // dynax_pkg::tensor_t
 
 // Where the probes of dynax_bench.sv report to, while a head runs.
 struct {
     Outcome outcome;
-    int64_t rows, keys, last_progress;
-    bool strayed;
+    int64_t last_progress;
 } seen;
 
 int16_t element_of(const EData *row, int column) {
@@ -44,32 +45,14 @@ void collect_row(const EData *row, int head_size) {
 
 } // namespace
 
-void bench_kept(int row, int key) {
-    if (row < seen.rows && key < seen.keys) {
-        seen.outcome.pattern[row * seen.keys + key] = 1;
-    } else {
-        seen.strayed = true;
-    }
-}
-
 void bench_placed(int slot, int column, int row, int key) {
     seen.outcome.schedule.push_back({slot, column, row, key});
 }
 
-void bench_ended(const char *unit, int array) {
-    seen.outcome.ends.emplace(seen.outcome.cycles + 1, unit, array);
+void bench_event(const char *unit) {
+    seen.outcome.events.emplace(seen.outcome.cycles, unit);
     seen.last_progress = seen.outcome.cycles;
 }
-
-struct Bench::Source {
-    CData &valid;
-    const CData &ready;
-    EData *data;
-    const std::vector<int16_t> &elements;
-    int head_size;
-    size_t sent = 0; // elements
-    bool taken = false;
-};
 
 Bench::Bench(unsigned seed, const std::string &wave)
     : random(seed), context(std::make_unique<VerilatedContext>()) {
@@ -85,131 +68,96 @@ Bench::Bench(unsigned seed, const std::string &wave)
             throw std::runtime_error("cannot write " + wave);
         }
     }
-    reset();
+    core->rst_ni = core->valid_i = 0;
+    core->clk_i = 1;
+    core->eval();
 }
 
 Bench::~Bench() {
     core->final();
 }
 
-int Bench::max_keys() const {
-    return static_cast<int>(core->max_keys_o);
+int Bench::buffer_keys() const {
+    return static_cast<int>(core->buffer_keys_o);
 }
 
 bool Bench::chance(double probability) {
     return random() < probability * std::mt19937::max();
 }
 
-void Bench::settle() {
-    core->clk_i = 0;
-    core->eval();
-    if (trace) {
-        trace->dump(context->time());
-    }
-    context->timeInc(1);
-}
-
+// The inputs that were set take effect in this cycle, and the outputs are then those of the next.
 void Bench::clock() {
-    core->clk_i = 1;
-    core->eval();
-    if (trace) {
-        trace->dump(context->time());
+    for (const int level : {0, 1}) {
+        core->clk_i = level;
+        core->eval();
+        if (trace) {
+            trace->dump(context->time());
+        }
+        context->timeInc(1);
     }
-    context->timeInc(1);
 }
 
-void Bench::reset() {
-    core->rst_ni = core->head_valid_i = core->q_valid_i = core->k_valid_i = core->v_valid_i = 0;
-    settle();
+void Bench::reset(const Layer &layer) {
+    const dynattn_sim_head &shape = layer.shape();
+    core->rows_i = shape.rows;
+    core->keys_i = shape.keys;
+    core->head_size_i = shape.head_size;
+    core->key_heads_i = layer.heads.size() / layer.group;
+    core->group_i = layer.group;
+    core->causal_i = shape.causal != 0;
+    core->high_share_i = shape.high_share;
+    core->low_share_i = shape.low_share;
+    core->rst_ni = core->valid_i = 0;
     clock();
     core->rst_ni = 1;
 }
 
-bool Bench::offer(const dynattn_sim_head &registers) {
-    core->rows_i = registers.rows;
-    core->keys_i = registers.keys;
-    core->head_size_i = registers.head_size;
-    core->causal_i = registers.causal != 0;
-    core->query_factor_i = registers.query_factor;
-    core->key_factor_i = registers.key_factor;
-    core->estimate_factor_i = registers.estimate_factor;
-    core->estimate_shift_i = registers.estimate_shift;
-    core->score_shift_i = registers.score_shift;
-    core->high_share_i = registers.high_share;
-    core->low_share_i = registers.low_share;
-    core->head_valid_i = 1;
-    // The core is free one cycle after a head's last row.
-    for (int tries = 0; tries < 2; tries++) {
-        settle();
-        const bool taken = core->head_ready_o;
-        clock();
-        if (taken) {
-            core->head_valid_i = 0;
-            return !core->refused_o;
-        }
-    }
-    throw std::runtime_error("the core is not ready for a head");
-}
-
-// Holds an offer that was not taken. Whatever the core should ignore is noise.
-void Bench::present(Source &source, double stall) {
-    if (source.valid && !source.taken) {
+// Row `number` of the tensor that the core asks for. Whatever it should ignore is left as noise.
+void Bench::present_row(const Layer &layer, int64_t number) {
+    const dynattn_sim_head &shape = layer.shape();
+    if (core->tensor_o == SCALES) {
+        const dynattn_sim_head &head = layer.heads.at(number).registers;
+        core->row_i[0] = head.query_factor;
+        core->row_i[1] = head.estimate_factor | head.estimate_shift << 16 | head.score_shift << 24;
         return;
     }
-    std::generate_n(source.data, ROW_WORDS, std::ref(random));
-    source.valid = source.sent < source.elements.size() && !chance(stall);
-    for (int column = 0; source.valid && column < source.head_size; column++) {
-        set_element(source.data, column, source.elements[source.sent + column]);
+    const bool is_query = core->tensor_o == QUERIES;
+    const int64_t length = is_query ? shape.rows : shape.keys;
+    const Head &head = layer.heads.at(number / length * (is_query ? 1 : layer.group));
+    const std::vector<int16_t> &tensor = is_query                 ? head.q
+                                         : core->tensor_o == KEYS ? head.k
+                                                                  : head.v;
+    for (int column = 0; column < shape.head_size; column++) {
+        set_element(core->row_i, column, tensor[number % length * shape.head_size + column]);
     }
 }
 
-Outcome Bench::run(const Head &head, const Stalls &stalls, int64_t cycles) {
-    const dynattn_sim_head &shape = head.registers;
-    if (!offer(shape)) {
-        throw std::runtime_error("the core refused the head");
-    }
-    seen = {{}, shape.rows, shape.keys, 0, false};
-    seen.outcome.pattern.resize(shape.rows * shape.keys);
-    Source q{core->q_valid_i, core->q_ready_o, core->q_i, head.q, shape.head_size};
-    Source k{core->k_valid_i, core->k_ready_o, core->k_i, head.k, shape.head_size};
-    Source v{core->v_valid_i, core->v_ready_o, core->v_i, head.v, shape.head_size};
-    const auto finished = [&] {
-        return seen.outcome.output.size() == head.q.size() && k.sent == head.k.size() &&
-               v.sent == head.v.size();
-    };
-    for (; !finished() && seen.outcome.cycles < cycles; seen.outcome.cycles++) {
-        present(q, stalls.q);
-        present(k, stalls.k);
-        present(v, stalls.v);
-        core->out_ready_i = !chance(stalls.out);
-        settle();
-        for (Source *source : {&q, &k, &v}) {
-            source->taken = source->valid && source->ready;
-            if (source->taken) {
-                source->sent += shape.head_size;
-                seen.last_progress = seen.outcome.cycles;
-            }
+Outcome Bench::run(const Layer &layer, const Stalls &stalls, int64_t cycles) {
+    reset(layer);
+    seen = {};
+    for (int64_t given = 0; !core->done_o && seen.outcome.cycles < cycles; seen.outcome.cycles++) {
+        std::generate_n(core->row_i.data(), ROW_WORDS, std::ref(random));
+        core->valid_i = core->wanted_o && !chance(stalls.in);
+        if (core->valid_i) {
+            present_row(layer, core->first_o + given);
+            given = (given + 1) % core->count_o;
+            seen.last_progress = seen.outcome.cycles;
         }
+        core->out_ready_i = !chance(stalls.out);
         if (core->out_valid_o && core->out_ready_i) {
-            collect_row(core->out_o, shape.head_size);
+            collect_row(core->out_o, layer.shape().head_size);
         }
         clock();
-        if (seen.strayed) {
-            throw std::runtime_error("the core kept a score outside the head");
-        }
         if (seen.outcome.cycles > seen.last_progress + PATIENCE) {
             throw std::runtime_error("the core hangs at cycle " +
                                      std::to_string(seen.last_progress));
         }
     }
-    core->q_valid_i = core->k_valid_i = core->v_valid_i = 0;
     return seen.outcome;
 }
 
-void Bench::withdraw_a_query() {
-    for (const bool valid : {true, false}) {
-        core->q_valid_i = valid;
-        settle();
-        clock();
-    }
+void Bench::give_an_unwanted_row() {
+    clock();
+    core->rst_ni = core->valid_i = 1;
+    clock();
 }

@@ -1,4 +1,4 @@
-// Drives the Verilated core through its streams.
+// Drives the Verilated core through its ports.
 #ifndef DYNATTN_RTL_BENCH_HPP
 #define DYNATTN_RTL_BENCH_HPP
 
@@ -11,11 +11,11 @@ class VerilatedContext;
 class VerilatedFstC;
 class Vdynax_bench;
 
-constexpr int MAX_ROWS = 32768; // dynax_pkg::MaxRows
+constexpr int MAX_LENGTH = 32768; // dynax_pkg::MaxLength
 
-// The chance in each cycle that a source holds its next row back, or the sink is not ready.
+// The chance in each cycle that the next row is held back, or that the output is not taken.
 struct Stalls {
-    double q = 0, k = 0, v = 0, out = 0;
+    double in = 0, out = 0;
 };
 
 // Every register and memory starts with random bits. Errors are thrown; a failed assertion aborts.
@@ -25,25 +25,18 @@ class Bench {
     explicit Bench(unsigned seed, const std::string &wave = "");
     ~Bench();
 
-    int max_keys() const;
+    int buffer_keys() const;
 
-    // Gives the core a head's registers, and returns whether it took them on.
-    bool offer(const dynattn_sim_head &registers);
+    // Resets the core and runs a layer to its end, or for `cycles` if that comes first.
+    Outcome run(const Layer &layer, const Stalls &stalls, int64_t cycles = INT64_MAX);
 
-    // Runs a head to its end, or for `cycles` if that comes first.
-    Outcome run(const Head &head, const Stalls &stalls, int64_t cycles = INT64_MAX);
-
-    void reset();
-
-    // Breaks the rules of the query stream, so that a test can see the assertions work.
-    void withdraw_a_query();
+    // Breaks the rules of the input port, so that a test can see the assertions work.
+    void give_an_unwanted_row();
 
   private:
-    struct Source;
-
     bool chance(double probability);
-    void present(Source &source, double stall);
-    void settle();
+    void reset(const Layer &layer);
+    void present_row(const Layer &layer, int64_t number);
     void clock();
 
     std::mt19937 random;
@@ -52,7 +45,7 @@ class Bench {
     std::unique_ptr<VerilatedFstC> trace;
 };
 
-// The seeded comparison of `heads` random heads. Returns the exit status.
-int run_tests(const Model &model, int heads);
+// The seeded comparison of `layers` random layers. Returns the exit status.
+int run_tests(const Model &model, int layers);
 
 #endif

@@ -22,17 +22,25 @@ dynattn_sim_head view_of(Head &head) {
     return view;
 }
 
+struct Notes {
+    Outcome outcome;
+    int64_t window_rows, page_keys;
+};
+
 void note_block(void *user, int64_t, const dynattn_sim_slot *slots, int64_t count) {
+    Notes &notes = *static_cast<Notes *>(user);
     for (int64_t slot = 0; slot < count; slot++) {
         for (int64_t pe = 0; pe < slots[slot].count; pe++) {
-            static_cast<Outcome *>(user)->schedule.push_back(
-                {slot, pe, slots[slot].query, slots[slot].keys[pe]});
+            notes.outcome.schedule.push_back({slot, pe, slots[slot].query % notes.window_rows,
+                                              slots[slot].keys[pe] % notes.page_keys});
         }
     }
 }
 
 void note_span(void *user, const dynattn_sim_span *span) {
-    static_cast<Outcome *>(user)->ends.emplace(span->end, span->unit, span->instance);
+    const std::string unit = span->unit;
+    static_cast<Outcome *>(user)->events.emplace(unit == "execute" ? span->begin : span->end - 1,
+                                                 unit);
 }
 
 // The index of the first difference, or -1.
@@ -45,20 +53,22 @@ std::string position(int64_t index, int64_t width) {
     return "[" + std::to_string(index / width) + ", " + std::to_string(index % width) + "]";
 }
 
-std::string describe_end(const Outcome &outcome, int64_t index) {
-    if (index == static_cast<int64_t>(outcome.ends.size())) {
+std::string describe_event(const Outcome &outcome, int64_t index) {
+    if (index == static_cast<int64_t>(outcome.events.size())) {
         return "nothing more";
     }
-    const auto &[cycle, unit, array] = *std::next(outcome.ends.begin(), index);
-    return unit + " " + std::to_string(array) + " at cycle " + std::to_string(cycle);
+    const auto &[cycle, unit] = *std::next(outcome.events.begin(), index);
+    return unit + " at cycle " + std::to_string(cycle);
 }
 
 } // namespace
 
-Model::Model(const char *preset) {
+Model::Model(const char *preset, int buffer_keys) : buffer_keys(buffer_keys) {
     check(dynattn_sim_design_create(preset, &design));
     check(dynattn_sim_design_set(design, "dram_gb_per_s", INFINITY));
     check(dynattn_sim_design_set(design, "dram_latency", 0));
+    const int key_bits = largest_head_size() * (2 * 12 + get("predict_bits"));
+    check(dynattn_sim_design_set(design, "buffer_kib", std::ceil(buffer_keys * key_bits / 8192.)));
 }
 
 Model::~Model() {
@@ -86,51 +96,54 @@ Head Model::quantize(const dynattn_sim_head &shape, const std::vector<float> &va
     return head;
 }
 
-Outcome Model::run(Head head) const {
-    const dynattn_sim_head view = view_of(head);
-    Outcome outcome;
-    outcome.pattern.resize(view.rows * view.keys);
-    outcome.output.resize(head.q.size());
-    check(dynattn_sim_select(design, &view, outcome.pattern.data()));
-    check(dynattn_sim_execute(design, &view, outcome.pattern.data(), outcome.output.data()));
-
+Outcome Model::run(Layer layer) const {
+    const dynattn_sim_head shape = layer.shape();
+    Notes notes{{}, get("window_rows"), shape.keys > buffer_keys ? buffer_keys / 2 : buffer_keys};
     std::vector<int64_t> offsets{0};
     std::vector<int32_t> indices;
-    for (int64_t row = 0; row < view.rows; row++) {
-        for (int32_t key = 0; key < view.keys; key++) {
-            if (outcome.pattern[row * view.keys + key]) {
-                indices.push_back(key);
+    std::vector<uint8_t> mask(shape.rows * shape.keys);
+    for (Head &head : layer.heads) {
+        const dynattn_sim_head view = view_of(head);
+        std::vector<int16_t> &output = notes.outcome.output;
+        output.resize(output.size() + head.q.size());
+        check(dynattn_sim_select(design, &view, mask.data()));
+        check(dynattn_sim_execute(design, &view, mask.data(), &*(output.end() - head.q.size())));
+        for (int64_t row = 0; row < shape.rows; row++) {
+            for (int32_t key = 0; key < shape.keys; key++) {
+                if (mask[row * shape.keys + key]) {
+                    indices.push_back(key);
+                }
             }
+            offsets.push_back(static_cast<int64_t>(indices.size()));
         }
-        offsets.push_back(static_cast<int64_t>(indices.size()));
     }
-    const dynattn_pattern pattern{
-        sizeof pattern, 1, 1, view.rows, view.keys, 1, offsets.data(), indices.data(), nullptr};
-    const dynattn_sim_workload work{sizeof work, &pattern, view.head_size, view.causal};
+    const auto heads = static_cast<int64_t>(layer.heads.size());
+    const dynattn_pattern pattern{sizeof pattern, 1, heads,          shape.rows,
+                                  shape.keys,     1, offsets.data(), indices.data(),
+                                  nullptr};
+    const dynattn_sim_workload work{sizeof work, &pattern, shape.head_size, shape.causal,
+                                    layer.group};
     dynattn_sim_report *report = nullptr;
-    check(dynattn_sim_schedule(design, &work, note_block, &outcome));
-    check(dynattn_sim_run(design, &work, note_span, &outcome, &report));
-    outcome.cycles = dynattn_sim_counter(report, "cycles");
+    check(dynattn_sim_schedule(design, &work, note_block, &notes));
+    check(dynattn_sim_run(design, &work, note_span, &notes.outcome, &report));
+    notes.outcome.cycles = dynattn_sim_counter(report, "cycles");
     dynattn_sim_report_destroy(report);
-    return outcome;
+    return notes.outcome;
 }
 
-void require_same_results(const Head &head, const Outcome &core, const Outcome &model) {
-    if (const int64_t i = difference(core.pattern, model.pattern); i >= 0) {
-        throw std::runtime_error("the patterns differ at " + position(i, head.registers.keys));
-    }
+void require_same_results(const Layer &layer, const Outcome &core, const Outcome &model) {
     if (const int64_t i = difference(core.schedule, model.schedule); i >= 0) {
         throw std::runtime_error("the schedules differ after " + std::to_string(i) + " scores");
     }
     if (const int64_t i = difference(core.output, model.output); i >= 0) {
-        throw std::runtime_error("the outputs differ at " + position(i, head.registers.head_size));
+        throw std::runtime_error("the outputs differ at " + position(i, layer.shape().head_size));
     }
 }
 
 void require_same_timing(const Outcome &core, const Outcome &model) {
-    if (const int64_t i = difference(core.ends, model.ends); i >= 0) {
-        throw std::runtime_error("the core ends " + describe_end(core, i) + ", the simulator " +
-                                 describe_end(model, i));
+    if (const int64_t i = difference(core.events, model.events); i >= 0) {
+        throw std::runtime_error("the core has " + describe_event(core, i) + ", the simulator " +
+                                 describe_event(model, i));
     }
     if (core.cycles != model.cycles) {
         throw std::runtime_error("the core takes " + std::to_string(core.cycles) +

@@ -1,6 +1,6 @@
-// Seeded heads of every shape, run back to back on one core and compared with the simulator. They
-// include causal masks with more rows than keys, ragged sizes, ties, extreme elements, arbitrary
-// registers and resets in mid-flight.
+// Seeded layers of every shape, run back to back on one core and compared with the simulator. They
+// include grouped heads, heads longer than the buffer, causal masks with more rows than keys,
+// ragged sizes, ties, extreme elements, arbitrary registers and resets in mid-flight.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -50,18 +50,19 @@ class Dice {
     std::mt19937 random;
 };
 
-// As the host would make it, with scores from flat to sharply peaked.
-Head ordinary_head(const Model &model, int max_keys, Dice &dice) {
+dynattn_sim_head random_shape(const Model &model, Dice &dice) {
+    // The larger sizes take seconds for each window.
+    const int windows = model.get("window_rows") <= 8 ? 6 : 2;
     dynattn_sim_head shape{};
-    shape.rows = dice.size(model.get("window_rows"), 6 * model.get("window_rows"));
-    shape.keys = dice.size(model.get("m"), max_keys);
-    shape.head_size = dice.size(model.get("divide_lanes"), model.largest_head_size());
+    shape.rows = dice.size(model.get("window_rows"), windows * model.get("window_rows"));
+    shape.keys =
+        dice.size(model.get("m"), model.buffer_keys * dice.one_of({1, 1, windows / 2 + 1}));
+    shape.head_size = dice.size(model.get("arrays"), model.largest_head_size());
     shape.causal = dice.between(0, 1);
-    if (shape.rows <= max_keys && dice.between(0, 3) == 0) {
-        shape.keys = shape.rows;
+    if (dice.between(0, 3) == 0) {
+        shape.rows = shape.keys = windows == 2 ? shape.rows : shape.keys;
     }
-    const double scale = dice.one_of({0.05, 1., 3., 30.}) / std::sqrt(shape.head_size);
-    return model.quantize(shape, dice.activations(shape), scale);
+    return shape;
 }
 
 // Ties everywhere, and the widest products and sums.
@@ -77,101 +78,105 @@ void push_elements_to_extremes(Head &head, Dice &dice) {
 }
 
 // Settings that no host would choose: everything saturates or vanishes somewhere.
-void scramble_registers(dynattn_sim_head &registers, Dice &dice) {
-    registers.query_factor = dice.of_bits(18);
-    registers.key_factor = dice.of_bits(18);
+void scramble_registers(dynattn_sim_head &registers, int predict_bits, Dice &dice) {
+    registers.query_factor = dice.of_bits(predict_bits + 9);
     registers.estimate_factor = dice.of_bits(16);
     registers.estimate_shift = dice.of_bits(6);
-    registers.score_shift = dice.of_bits(6);
+    registers.score_shift = dice.of_bits(5);
     registers.high_share = dice.of_bits(25);
     registers.low_share = dice.of_bits(25);
 }
 
-Head random_head(const Model &model, int max_keys, Dice &dice) {
-    Head head = ordinary_head(model, max_keys, dice);
+// As the host would make it, with scores from flat to sharply peaked, or else spoilt.
+Head random_head(const Model &model, const dynattn_sim_head &shape, Dice &dice) {
+    const double scale = dice.one_of({0.05, 1., 3., 30.}) / std::sqrt(shape.head_size);
+    Head head = model.quantize(shape, dice.activations(shape), scale);
     if (dice.between(0, 3) == 0) {
         push_elements_to_extremes(head, dice);
     }
     if (dice.between(0, 3) == 0) {
-        scramble_registers(head.registers, dice);
+        scramble_registers(head.registers, model.get("predict_bits"), dice);
     }
     return head;
 }
 
-// Every kept weight is the largest there is, and every value the most negative.
-Head fullest_sums(int max_keys) {
-    Head head{{}, {255}, std::vector<int16_t>(max_keys, 1), std::vector<int16_t>(max_keys, -32768)};
-    head.registers.rows = head.registers.head_size = 1;
-    head.registers.keys = max_keys;
-    return head;
+Layer random_layer(const Model &model, Dice &dice) {
+    const dynattn_sim_head shape = random_shape(model, dice);
+    const int most = model.get("window_rows") <= 8 ? 3 : 2;
+    Layer layer{{}, dice.one_of({1, 1, most})};
+    for (int i = 0, heads = layer.group * dice.one_of({1, 1, most}); i < heads; i++) {
+        layer.heads.push_back(random_head(model, shape, dice));
+        Head &head = layer.heads.back();
+        head.k = layer.heads[i - i % layer.group].k;
+        head.v = layer.heads[i - i % layer.group].v;
+        head.registers.high_share = layer.shape().high_share;
+        head.registers.low_share = layer.shape().low_share;
+    }
+    return layer;
 }
 
-// Takes every counter to its end.
-Head most_rows(const Model &model, Dice &dice) {
+Head short_head(const Model &model, int64_t rows, int64_t keys, Dice &dice) {
     dynattn_sim_head shape{};
-    shape.rows = MAX_ROWS;
-    shape.keys = 3;
+    shape.rows = rows;
+    shape.keys = keys;
     shape.head_size = 1;
     return model.quantize(shape, dice.activations(shape), 1);
 }
 
-Stalls random_stalls(Dice &dice) {
-    const auto rate = [&] { return dice.one_of({0., 0.3, 0.7, 0.95}); };
-    return {rate(), rate(), rate(), rate()};
+// The most keys, each with the largest weight there is and the most negative value.
+Head fullest_sums(const Model &model, Dice &dice) {
+    Head head = short_head(model, 1, MAX_LENGTH, dice);
+    head.q = {127 * 16};
+    head.k.assign(MAX_LENGTH, 16);
+    head.v.assign(MAX_LENGTH, -32768);
+    head.registers.score_shift = head.registers.high_share = 0;
+    return head;
 }
 
-void compare(const Model &model, Bench &bench, const Head &head, Dice &dice) {
-    const Outcome expected = model.run(head);
+void compare(const Model &model, Bench &bench, const Layer &layer, Dice &dice) {
+    const Outcome expected = model.run(layer);
     if (dice.between(0, 7) == 0) { // a reset in mid-flight must leave nothing behind
-        bench.run(head, {}, dice.between(1, static_cast<int>(expected.cycles)));
-        bench.reset();
+        bench.run(layer, {}, dice.between(1, static_cast<int>(expected.cycles)));
     }
     // Stalled first, so that it cannot pass on what the other run left in the memories.
-    require_same_results(head, bench.run(head, random_stalls(dice)), expected);
-    const Outcome unstalled = bench.run(head, {});
-    require_same_results(head, unstalled, expected);
+    const auto rate = [&] { return dice.one_of({0., 0.3, 0.7, 0.95}); };
+    require_same_results(layer, bench.run(layer, {rate(), rate()}), expected);
+    const Outcome unstalled = bench.run(layer, {});
+    require_same_results(layer, unstalled, expected);
     require_same_timing(unstalled, expected);
 }
 
-void refuses_what_does_not_fit(const Model &model, Bench &bench) {
-    const int size = model.largest_head_size(), keys = bench.max_keys();
-    const int misfits[][3] = {{0, 1, 1}, {MAX_ROWS + 1, 1, 1}, {1, 0, 1}, {1, keys + 1, 1},
-                              {1, 1, 0}, {1, 1, size + 1}};
-    for (const auto &misfit : misfits) {
-        dynattn_sim_head shape{};
-        shape.rows = misfit[0];
-        shape.keys = misfit[1];
-        shape.head_size = misfit[2];
-        if (bench.offer(shape)) {
-            throw std::runtime_error("the core took a head that does not fit");
-        }
+// Takes every counter and every sum to its end.
+void compare_longest(const Model &model, Bench &bench) {
+    Dice dice(0);
+    for (const Head &head : {fullest_sums(model, dice), short_head(model, MAX_LENGTH, 3, dice)}) {
+        const Layer layer{{head}};
+        const Outcome expected = model.run(layer), found = bench.run(layer, {});
+        require_same_results(layer, found, expected);
+        require_same_timing(found, expected);
     }
 }
 
 } // namespace
 
-int run_tests(const Model &model, int heads) {
+int run_tests(const Model &model, int layers) {
     Bench bench(1);
-    refuses_what_does_not_fit(model, bench);
-    Dice first_dice(0);
-    compare(model, bench, fullest_sums(bench.max_keys()), first_dice);
-    if (model.get("window_rows") <= 8) { // the larger sizes would take many minutes
-        const Head head = most_rows(model, first_dice);
-        require_same_results(head, bench.run(head, {}), model.run(head));
-    }
-    for (int seed = 1; seed <= heads; seed++) {
+    for (int seed = 1; seed <= layers; seed++) {
         Dice dice(seed);
-        const Head head = random_head(model, bench.max_keys(), dice);
+        const Layer layer = random_layer(model, dice);
         try {
-            compare(model, bench, head, dice);
+            compare(model, bench, layer, dice);
         } catch (const std::runtime_error &error) {
-            std::fprintf(stderr, "head %d (%d rows, %d keys, size %d, causal %d): %s\n", seed,
-                         static_cast<int>(head.registers.rows),
-                         static_cast<int>(head.registers.keys), head.registers.head_size,
-                         head.registers.causal, error.what());
+            const dynattn_sim_head &shape = layer.shape();
+            std::fprintf(stderr, "layer %d (%zu heads, %d rows, %d keys, size %d, causal %d): %s\n",
+                         seed, layer.heads.size(), static_cast<int>(shape.rows),
+                         static_cast<int>(shape.keys), shape.head_size, shape.causal, error.what());
             return 1;
         }
     }
-    std::printf("%d random heads match the simulator bit for bit, and cycle for cycle\n", heads);
+    if (model.get("window_rows") <= 8) { // the larger sizes would take many minutes
+        compare_longest(model, bench);
+    }
+    std::printf("%d random layers match the simulator bit for bit, and cycle for cycle\n", layers);
     return 0;
 }

@@ -1,15 +1,16 @@
-// The DynaX attention core. It takes a head's registers, then its Q, K and V a row a cycle, and
-// gives the attention a row a cycle. Element 0 of a row is in the lowest bits.
-// The defaults are DynaX-S; rules.mk lists the other sizes, and only those three are tested.
+// The DynaX attention core. It runs one command, which is the heads of an attention layer: it asks
+// for rows of Q, K and V, and gives the attention a row at a time. dynax_device puts it on a bus.
+// The defaults are DynaX-S; rules.mk lists the other sizes.
 //
-// A stream moves a word in a cycle in which valid and ready are both high, and an offer stands
-// unchanged until then. Send the head, then Q, K and V in any interleaving. The output starts
-// before the last query is taken, so drain it meanwhile. Its rows come in order, at V's scale.
-// Past the head size, inputs are ignored and outputs are zero.
+// Reset the core before each command, and hold command_i steady until done_o. While wanted_o is
+// high, request_o names some rows: give them in order, one in each cycle in which valid_i is high.
+// The next request may follow at once. An output row leaves in a cycle in which out_valid_o and
+// out_ready_i are both high; rows come in order, head after head, at V's scale. Element 0 of a row
+// is in the lowest bits. Past the head size, inputs are ignored and outputs are zero.
 //
-// A head has 1 to MaxRows rows, 1 to MaxKeys keys and any size up to HeadSize; no length need be a
-// multiple of anything. Two idle cycles lie between heads. The simulator's query_banks,
-// output_banks, block_queue, block_span and pairs_per_cycle are fixed at the presets' values.
+// A head has 1 to MaxLength rows and keys, and any size up to HeadSize; no length need be a
+// multiple of anything. The simulator's query_banks, output_banks, block_queue, block_span and
+// pairs_per_cycle are fixed at the presets' values.
 module dynax_core
   import dynax_pkg::*;
 #(
@@ -22,236 +23,194 @@ module dynax_core
     parameter  int Arrays         = 4,
     parameter  int ArrayRows      = 32,
     parameter  int WindowRows     = 128,
-    parameter  int DivideLanes    = 16,
-    parameter  int MaxKeys        = 1024,
+    parameter  int DivideLanes    = 32,
+    parameter  int BufferKeys     = 1024,
     localparam int HeadSize       = PredictColumns * QueryPruning,  // the largest
-    localparam int RowWidth       = HeadSize * DataBits
+    localparam int RowWidth       = HeadSize * WordBits
 ) (
     input  logic                clk_i,
-    input  logic                rst_ni,        // synchronous
-    input  logic                head_valid_i,
-    output logic                head_ready_o,  // the last head is wholly in and out
-    input  head_t               head_i,
-    output logic                refused_o,     // the last head did not fit, and was dropped
-    input  logic                q_valid_i,
-    output logic                q_ready_o,
-    input  logic [RowWidth-1:0] q_i,
-    input  logic                k_valid_i,
-    output logic                k_ready_o,
-    input  logic [RowWidth-1:0] k_i,
-    input  logic                v_valid_i,
-    output logic                v_ready_o,
-    input  logic [RowWidth-1:0] v_i,
+    input  logic                rst_ni,   // synchronous
+    input  command_t            command_i,
+    output logic                done_o,
+    output logic                wanted_o,
+    output request_t            request_o,
+    input  logic                valid_i,
+    input  logic [RowWidth-1:0] row_i,
     output logic                out_valid_o,
     input  logic                out_ready_i,
-    output logic [RowWidth-1:0] out_o
+    output logic [RowWidth-1:0] out_o,
+    // What happens in this cycle, for counters.
+    output logic [$clog2(N):0]  kept_o,   // scores
+    output logic                block_o,
+    output logic                round_o
 );
-  localparam int ArrayColumns = N / 2;
   localparam int ColumnBits = $clog2(HeadSize);
   localparam int RowBits = $clog2(WindowRows);
-  localparam int StripBits = $clog2(MaxKeys / M);
-  localparam int SlotBits = RowBits + ArrayColumns * (1 + $clog2(M));
-  localparam int PlaceBits = 2 + $clog2(ArrayRows);
-  localparam int ResultBits = ExponentBits + WeightBits + DataBits + $clog2(ArrayColumns);
-  localparam int SumBits = WeightBits + $clog2(MaxKeys / M * N) + DataBits;
+  localparam int KeyBits = $clog2(BufferKeys);
+  localparam int PlaceBits = $clog2(M);
+  localparam int SlotBits = RowBits + N / 2 * (1 + PlaceBits);
+  localparam int SumBits = KeptBits + $clog2(MaxLength / M * N);
 
-  function automatic bit power_of_two(input int value, input int lowest);
-    power_of_two = value >= lowest && (value & (value - 1)) == 0;
+  function automatic bit power_of_two(input int value, input int lowest, input int highest);
+    power_of_two = value >= lowest && value <= highest && (value & (value - 1)) == 0;
   endfunction
 
-  if (!(power_of_two(PredictRows, 2) && power_of_two(PredictColumns, 2)
-      && power_of_two(QueryPruning, 2) && power_of_two(N, 4) && power_of_two(M, N)
-      && power_of_two(ArrayRows, 4) && power_of_two(WindowRows, 2 * PredictRows)
-      && power_of_two(DivideLanes, 2) && power_of_two(HeadSize, 2 * DivideLanes)
-      && power_of_two(MaxKeys, 2 * M) && MaxKeys + WindowRows < MaxRows
-      && PredictBits >= 2 && PredictBits <= 8 && Arrays >= 1)) begin : g_unsupported
+  if (!(power_of_two(PredictRows, 2, M) && power_of_two(PredictColumns, 4, 256)
+      && power_of_two(QueryPruning, 2, 4) && power_of_two(N, 4, M / 2) && power_of_two(M, 8, 256)
+      && power_of_two(Arrays, 2, 8) && power_of_two(HeadSize, 2 * Arrays, M * Arrays)
+      && power_of_two(ArrayRows, 4, 256) && power_of_two(WindowRows, HeadSize, 1024)
+      && PredictRows <= WindowRows && power_of_two(DivideLanes, 2, HeadSize)
+      && DivideLanes < WindowRows && power_of_two(BufferKeys, 2 * M, MaxLength / 2)
+      && PredictBits >= 2 && PredictBits <= 8)) begin : g_unsupported
     $error("dynax_core: a parameter is outside the limits in the condition above");
   end
 
-  // ---- The head. Between heads every unit is held in reset. ----
+  logic [ColumnBits-1:0] last_column_q;
+  logic [HeadSize-1:0] columns;
 
-  head_t head_q;
-  count_t queries, keys, values, written_q;
-  logic busy_q, running, fits;
-  logic [ColumnBits-1:0] last_column;
+  always_ff @(posedge clk_i) last_column_q <= ColumnBits'(command_i.head_size - 1'b1);
+  assign columns = ~({HeadSize{1'b1}} << 1 << last_column_q);
 
-  assign head_ready_o = rst_ni && !busy_q;
-  assign running = rst_ni && busy_q;
-  assign fits = head_i.shape.rows - 1'b1 < CountBits'(MaxRows)
-      && head_i.shape.keys - 1'b1 < CountBits'(MaxKeys)
-      && head_i.head_size - 1'b1 < CountBits'(HeadSize);
-  assign last_column = ColumnBits'(head_q.head_size - 1'b1);
+  // ---- Jobs pass each unit in order, so a queue is the difference of two counts. ----
 
-  always_ff @(posedge clk_i) begin
-    written_q <= running ? written_q + CountBits'(out_valid_o && out_ready_i) : '0;
-    if (head_valid_i && head_ready_o) begin
-      head_q <= head_i;
-      busy_q <= fits;
-      refused_o <= !fits;
-    end else if (written_q == head_q.shape.rows && !k_ready_o && !v_ready_o) begin
-      busy_q <= 1'b0;
-    end
-    if (!rst_ni) {busy_q, refused_o} <= '0;
+  job_t [3:0] jobs_q;
+  job_t new_job, oldest;
+  serial_t issued_q, fetched_q, streamed_q, predicted_q, scheduled_q, launched_q, executed_q;
+  logic issue, fetched, streamed, predicted, scheduled, launched, executed, all_fetched, idle;
+  logic [1:0] windows_q, divided;  // executed and divided, modulo 4
+  logic closes_window;
+
+  assign oldest = jobs_q[executed_q];
+  assign closes_window = oldest.last_page && oldest.select.rows != '0;
+  assign done_o = all_fetched && executed_q == issued_q && idle;
+
+  for (genvar j = 0; j < 4; j++) begin : g_job
+    always_ff @(posedge clk_i) if (issue && issued_q == serial_t'(j)) jobs_q[j] <= new_job;
   end
 
-  // ---- Queries. The predictor reads through the last port. ----
+  always_ff @(posedge clk_i) begin
+    issued_q <= issued_q + serial_t'(issue);
+    fetched_q <= fetched_q + serial_t'(fetched);
+    streamed_q <= streamed_q + serial_t'(streamed);
+    predicted_q <= predicted_q + serial_t'(predicted);
+    scheduled_q <= scheduled_q + serial_t'(scheduled);
+    launched_q <= launched_q + serial_t'(launched);
+    executed_q <= executed_q + serial_t'(executed);
+    windows_q <= windows_q + 2'(executed && closes_window);
+    if (!rst_ni) begin
+      {issued_q, fetched_q, streamed_q, predicted_q, scheduled_q, launched_q, executed_q} <= '0;
+      windows_q <= '0;
+    end
+  end
 
-  count_t executed;
-  logic retiring;
-  bank_t predict_bank;
-  logic [ColumnBits-1:0] predict_column;
-  logic [Arrays-1:0][1:0] array_banks_d, array_banks_q;
-  logic [Arrays-1:0][ColumnBits-1:0] array_columns;
-  logic [Arrays:0][WindowRows*DataBits-1:0] query_columns;
+  // ---- Fetch ----
 
-  dynax_query_buffer #(.HeadSize(HeadSize), .WindowRows(WindowRows), .Ports(Arrays + 1)) u_queries (
-      .clk_i, .rst_ni(running),
-      .rows_i(head_q.shape.rows), .released_i(executed + CountBits'(retiring)),
-      .valid_i(q_valid_i), .ready_o(q_ready_o), .row_i(q_i), .count_o(queries),
-      .banks_i({predict_bank, array_banks_q}), .columns_i({predict_column, array_columns}),
-      .elements_o(query_columns)
+  count_t position;
+  scales_t scales;
+  bank_t new_bank;
+  logic taken, key_write_q, value_write_q, unused;
+  logic [1:0] query_write_q;
+  logic [1:0][RowBits+1:0] query_address_q;
+  logic [KeyBits-1:0] key_address_q;
+  logic [HeadSize*DataBits-1:0] rounded;
+  logic [HeadSize*PredictBits-1:0] narrow;
+  logic [PredictColumns*($clog2(QueryPruning)+PredictBits)-1:0] pruned;
+
+  dynax_fetch #(.M(M), .WindowRows(WindowRows), .BufferKeys(BufferKeys)) u_fetch (
+      .clk_i, .rst_ni, .command_i, .wanted_o, .request_o, .valid_i,
+      .scales_i(row_i[$bits(scales_t)-1:0]), .position_o(position), .scales_o(scales),
+      .job_o(new_job), .bank_o(new_bank), .issue_o(issue), .fetched_o(fetched),
+      .finished_o(all_fetched),
+      .retire_i(executed), .frees_bank_i(closes_window), .freed_strips_i(oldest.freed_strips)
   );
 
-  // ---- Predict and select ----
+  assign taken = wanted_o && valid_i;
+  assign unused = ^{scales, oldest};
 
-  logic kept_valid, selected;
-  logic [StripBits-1:0] kept_group, pair_strip;
-  logic [PredictRows*M-1:0] band_kept;
-  count_t selected_rows;
-  bank_t pair_bank;
-  logic [RowBits-1:0] pair_row;
-  logic [M-1:0] pair_kept;
+  always_ff @(posedge clk_i) begin
+    query_write_q <= {query_write_q[0], taken && request_o.tensor == Queries};
+    key_write_q <= taken && request_o.tensor == Keys;
+    value_write_q <= taken && request_o.tensor == Values;
+    query_address_q <= {query_address_q[0], new_bank, RowBits'(position)};
+    key_address_q <= KeyBits'(position + (new_job.first_strip << PlaceBits));
+  end
+
+  dynax_intake #(.Columns(PredictColumns), .Bits(PredictBits), .Pruning(QueryPruning)) u_intake (
+      .clk_i, .columns_i(columns), .query_factor_i(scales.query_factor[PredictBits+8:0]),
+      .valid_i(taken), .row_i, .is_query_i(query_write_q[0]),
+      .row_o(rounded), .narrow_o(narrow), .pruned_o(pruned)
+  );
+
+  // ---- Predict, select and schedule ----
+
+  logic index_read, room, push, keys_on_their_way;
+  logic [RowBits-1:0] index_row;
+  logic [KeyBits-PlaceBits-1:0] index_strip, strip;
+  logic [N*PlaceBits+ExponentBits+TermBits+PlaceBits-1:0] group;
+  logic [ExponentBits+TotalBits-1:0] total;
+  logic [$clog2(Arrays)-1:0] array;
+  logic [1:0] slot_write;
+  logic [2*$clog2(ArrayRows/2)-1:0] slot_pairs;
+  logic [2*SlotBits-1:0] slots;
+
+  assign keys_on_their_way = wanted_o && request_o.tensor == Keys && streamed_q == fetched_q;
 
   dynax_predictor #(
       .Rows(PredictRows), .Columns(PredictColumns), .Bits(PredictBits), .Pruning(QueryPruning),
-      .N(N), .M(M), .WindowRows(WindowRows), .MaxKeys(MaxKeys)
+      .N(N), .M(M), .WindowRows(WindowRows), .BufferKeys(BufferKeys)
   ) u_predictor (
-      .clk_i, .rst_ni(running),
-      .shape_i(head_q.shape), .head_size_i(head_q.head_size),
-      .query_factor_i(head_q.query_factor), .key_factor_i(head_q.key_factor),
-      .estimate_factor_i(head_q.estimate_factor), .estimate_shift_i(head_q.estimate_shift),
-      .high_share_i(head_q.high_share), .low_share_i(head_q.low_share),
-      .queries_i(queries), .keys_i(keys), .key_write_i(k_valid_i && k_ready_o), .key_i(k_i),
-      .bank_o(predict_bank), .column_o(predict_column), .elements_i(query_columns[Arrays]),
-      .kept_valid_o(kept_valid), .group_o(kept_group), .kept_o(band_kept), .selected_o(selected)
+      .clk_i, .rst_ni,
+      .query_write_i(query_write_q[1]), .query_address_i(query_address_q[1]), .query_i(pruned),
+      .key_write_i(key_write_q), .key_address_i(key_address_q), .key_i(narrow),
+      .ready_i(streamed_q != issued_q && streamed_q != (scheduled_q ^ 2'b10)
+               && (!jobs_q[streamed_q].new_head || predicted_q == streamed_q)),
+      .job_i(jobs_q[streamed_q]), .parity_i(streamed_q[0]),
+      .arrived_i(keys_on_their_way ? position : '1), .streamed_o(streamed), .predicted_o(predicted),
+      .read_i(index_read), .read_job_i(scheduled_q[0]),
+      .read_bank_i(jobs_q[scheduled_q].select.bank), .read_row_i(index_row),
+      .read_strip_i(index_strip), .group_o(group), .total_o(total)
   );
-
-  dynax_x_index #(.Rows(PredictRows), .M(M), .WindowRows(WindowRows), .MaxKeys(MaxKeys)) u_x_index (
-      .clk_i, .rst_ni(running),
-      .write_i(kept_valid), .write_group_i(kept_group), .kept_i(band_kept),
-      .selected_i(selected), .rows_o(selected_rows),
-      .read_bank_i(pair_bank), .read_row_i(pair_row), .read_group_i(pair_strip), .kept_o(pair_kept)
-  );
-
-  // ---- Schedule ----
-
-  typedef struct packed {
-    logic [CountBits-1:0] window;
-    logic [1:0] bank;
-    logic [StripBits-1:0] strip;
-    logic [ArrayRows*SlotBits-1:0] slots;
-    logic [WindowRows*PlaceBits-1:0] places;
-  } block_t;
-
-  block_t planned, block;
-  logic planned_valid, planned_ready, block_valid, block_ready, finishing;
-  count_t divided;
-  logic [Arrays-1:0] idle, start, weighing, ending;
 
   dynax_scheduler #(
-      .N(N), .M(M), .ArrayRows(ArrayRows), .WindowRows(WindowRows), .MaxKeys(MaxKeys)
+      .N(N), .M(M), .Arrays(Arrays), .ArrayRows(ArrayRows), .WindowRows(WindowRows),
+      .BufferKeys(BufferKeys)
   ) u_scheduler (
-      .clk_i, .rst_ni(running), .shape_i(head_q.shape), .selected_rows_i(selected_rows),
-      .read_bank_o(pair_bank), .read_row_o(pair_row), .read_strip_o(pair_strip), .kept_i(pair_kept),
-      .valid_o(planned_valid), .ready_i(planned_ready),
-      .window_o(planned.window), .bank_o(planned.bank), .strip_o(planned.strip),
-      .slots_o(planned.slots), .places_o(planned.places)
+      .clk_i, .rst_ni, .high_share_i(command_i.high_share), .low_share_i(command_i.low_share),
+      .ready_i(scheduled_q != predicted_q && scheduled_q != fetched_q),
+      .job_i(jobs_q[scheduled_q]), .scheduled_o(scheduled),
+      .read_o(index_read), .read_row_o(index_row), .read_strip_o(index_strip),
+      .group_i(group), .total_i(total),
+      .room_i(room), .array_o(array), .strip_o(strip), .write_o(slot_write), .pair_o(slot_pairs),
+      .slot_o(slots), .push_o(push), .block_o, .kept_o
   );
 
-  dynax_queue #(.Width($bits(block_t)), .Depth(BlockQueue)) u_blocks (
-      .clk_i, .rst_ni(running),
-      .in_valid_i(planned_valid), .in_ready_o(planned_ready), .in_data_i(planned),
-      .out_valid_o(block_valid), .out_ready_i(block_ready), .out_data_o(block)
-  );
+  // ---- Execute and divide ----
 
-  dynax_dispatcher #(.Arrays(Arrays), .M(M)) u_dispatcher (
-      .clk_i, .rst_ni(running), .head_keys_i(head_q.shape.keys), .keys_i(keys), .values_i(values),
-      .scheduled_i(planned.window), .divided_i(divided + CountBits'(finishing)),
-      .queued_i(planned_valid && planned_ready), .queued_bank_i(planned.bank),
-      .valid_i(block_valid), .ready_o(block_ready),
-      .window_i(block.window), .strip_i(CountBits'(block.strip)),
-      .idle_i(idle), .start_o(start), .ending_i(ending), .banks_i(array_banks_q),
-      .executed_o(executed), .retiring_o(retiring)
-  );
+  logic [WindowRows/DivideLanes-1:0] divide_read;
+  logic [ColumnBits:0] divide_address;
+  logic [DivideLanes*SumBits-1:0] divide_sums;
 
-  // ---- Execute ----
-
-  logic [Arrays-1:0][M*DataBits-1:0] strip_columns;
-  logic [Arrays-1:0] denominators_valid, numerators_valid;
-  logic [Arrays-1:0][ColumnBits-1:0] result_columns;
-  logic [Arrays-1:0][ArrayRows*ResultBits-1:0] results;
-
-  dynax_key_buffer #(.HeadSize(HeadSize), .M(M), .MaxKeys(MaxKeys), .Arrays(Arrays)) u_keys (
-      .clk_i, .rst_ni(running), .head_keys_i(head_q.shape.keys),
-      .key_valid_i(k_valid_i), .key_ready_o(k_ready_o), .key_i(k_i), .keys_o(keys),
-      .value_valid_i(v_valid_i), .value_ready_o(v_ready_o), .value_i(v_i), .values_o(values),
-      .start_i(start), .strip_i(block.strip), .weighing_i(weighing), .elements_o(strip_columns)
-  );
-
-  always_ff @(posedge clk_i) array_banks_q <= running ? array_banks_d : '0;
-
-  for (genvar a = 0; a < Arrays; a++) begin : g_array
-    assign array_banks_d[a] = start[a] ? block.bank : array_banks_q[a];
-
-    dynax_array #(
-        .Rows(ArrayRows), .Columns(ArrayColumns), .M(M), .HeadSize(HeadSize),
-        .WindowRows(WindowRows)
-    ) u_array (
-        .clk_i, .rst_ni(running), .last_column_i(last_column), .score_shift_i(head_q.score_shift),
-        .idle_o(idle[a]), .start_i(start[a]), .slots_i(block.slots),
-        .weighing_o(weighing[a]), .ending_o(ending[a]),
-        .column_o(array_columns[a]), .queries_i(query_columns[a]), .strip_i(strip_columns[a]),
-        .denominators_o(denominators_valid[a]), .numerators_o(numerators_valid[a]),
-        .result_column_o(result_columns[a]), .results_o(results[a])
-    );
-  end
-
-  // ---- Merge and divide ----
-
-  logic [RowBits-1:0] denominator_row, numerator_row;
-  logic [$clog2(HeadSize/DivideLanes)-1:0] numerator_chunk;
-  logic [SumBits-DataBits-1:0] denominator;
-  logic [DivideLanes*SumBits-1:0] numerators;
-  logic quotient_valid, quotient_ready;
-  logic [RowWidth-1:0] quotient;
-
-  dynax_merge #(
-      .Arrays(Arrays), .ArrayRows(ArrayRows), .HeadSize(HeadSize), .Lanes(DivideLanes),
-      .WindowRows(WindowRows), .ResultBits(ResultBits), .SumBits(SumBits)
-  ) u_merge (
-      .clk_i, .rst_ni(running), .start_i(start), .bank_i(block.window[0]), .places_i(block.places),
-      .denominators_i(denominators_valid), .numerators_i(numerators_valid),
-      .columns_i(result_columns), .results_i(results),
-      .read_bank_i(divided[0]), .release_i(finishing),
-      .denominator_row_i(denominator_row), .denominator_o(denominator),
-      .numerator_row_i(numerator_row), .numerator_chunk_i(numerator_chunk),
-      .numerators_o(numerators)
+  dynax_executor #(
+      .Arrays(Arrays), .Rows(ArrayRows), .Columns(N / 2), .M(M), .HeadSize(HeadSize),
+      .WindowRows(WindowRows), .BufferKeys(BufferKeys), .Lanes(DivideLanes), .SumBits(SumBits)
+  ) u_executor (
+      .clk_i, .rst_ni, .last_column_i(last_column_q),
+      .query_write_i(query_write_q[0]), .query_address_i(query_address_q[0]),
+      .key_write_i(key_write_q || value_write_q), .write_values_i(value_write_q),
+      .key_address_i(key_address_q), .row_i(rounded),
+      .room_o(room), .array_i(array), .strip_i(strip), .write_i(slot_write), .pair_i(slot_pairs),
+      .slot_i(slots), .push_i(push), .ends_job_i(scheduled),
+      .job_i(jobs_q[launched_q]), .round_o, .launched_o(launched), .executed_o(executed),
+      .divided_i(divided), .divide_read_i(divide_read), .divide_address_i(divide_address),
+      .divide_sums_o(divide_sums)
   );
 
   dynax_divider #(
       .HeadSize(HeadSize), .Lanes(DivideLanes), .WindowRows(WindowRows), .SumBits(SumBits)
   ) u_divider (
-      .clk_i, .rst_ni(running), .rows_i(head_q.shape.rows), .last_column_i(last_column),
-      .executed_i(executed), .divided_o(divided), .finishing_o(finishing),
-      .denominator_row_o(denominator_row), .denominator_i(denominator),
-      .numerator_row_o(numerator_row), .numerator_chunk_o(numerator_chunk),
-      .numerators_i(numerators),
-      .valid_o(quotient_valid), .ready_i(quotient_ready), .row_o(quotient)
-  );
-
-  dynax_queue #(.Width(RowWidth), .Depth(OutputQueue)) u_output (
-      .clk_i, .rst_ni(running),
-      .in_valid_i(quotient_valid), .in_ready_o(quotient_ready), .in_data_i(quotient),
-      .out_valid_o, .out_ready_i, .out_data_o(out_o)
+      .clk_i, .rst_ni, .rows_i(command_i.rows), .last_column_i(last_column_q), .columns_i(columns),
+      .executed_i(windows_q), .divided_o(divided), .idle_o(idle),
+      .read_o(divide_read), .address_o(divide_address), .sums_i(divide_sums),
+      .valid_o(out_valid_o), .ready_i(out_ready_i), .row_o(out_o)
   );
 endmodule

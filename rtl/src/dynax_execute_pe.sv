@@ -1,48 +1,40 @@
 // One score of a block. Its one multiplier builds the score from the query and its key, and then
-// weights its value. A PE without a key multiplies by zero.
+// weights its value. A PE without a key holds zero, and is not clocked.
 module dynax_execute_pe
   import dynax_pkg::*;
 #(
     parameter int M         = 8,
-    parameter int ScoreBits = 35
+    parameter int ScoreBits = 27
 ) (
-    input  logic                       clk_i,
-    input  logic [ShiftBits-1:0]       score_shift_i,
-    input  logic                       start_i,
-    input  logic                       scoring_i,
-    input  logic                       weighing_i,      // the cycle between scores and values
-    input  logic                       used_i,
-    input  logic [$clog2(M)-1:0]       key_i,
-    input  logic [DataBits-1:0]        query_i,
-    input  logic [M-1:0][DataBits-1:0] strip_i,         // a column of its keys, or of its values
-    output logic [ExponentBits-1:0]    exponent_o,
-    input  logic [ExponentBits-1:0]    row_exponent_i,  // the highest exponent_o of the row
-    output logic [2*DataBits-1:0]      term_o           // the weight, then weight x value
+    input  logic                        clk_i,
+    input  row_control_t                control_i,
+    input  logic                        used_i,
+    input  logic [$clog2(M)-1:0]        key_i,
+    input  logic [M*DataBits-1:0]       strip_i,  // a column of its keys, or of its values
+    input  data_t                       query_i,
+    input  logic                        weigh_i,
+    input  logic [WeightBits-1:0]       weight_i,
+    output logic signed [ScoreBits-1:0] sum_o     // the score, and later weight x value
 );
-  logic signed [DataBits-1:0] element, factor;
-  logic signed [2*DataBits-1:0] product;
-  logic signed [ScoreBits-1:0] score_q;
-  logic [ExponentBits-1:0] exponent;
-  logic [WeightBits-1:0] value, weight_d, weight_q;
-  logic [ShiftBits-1:0] shift;
+  data_t picked;
+  logic signed [DataBits-1:0] element_q, factor;
+  logic [WeightBits-1:0] weight_q;
+  logic signed [ScoreBits-1:0] so_far;
+  logic unused;
 
-  assign element = used_i ? strip_i[key_i] : '0;
-  assign factor  = scoring_i ? query_i : {1'b0, weight_q};
-  assign product = element * factor;
-
-  dynax_exponent #(.ScoreBits(ScoreBits)) u_exponent (
-      .score_i(score_q), .shift_i(score_shift_i), .exponent_o(exponent), .value_o(value)
+  dynax_pick #(.Width(DataBits), .Count(M)) u_pick (
+      .words_i(strip_i), .index_i(key_i), .word_o(picked)
   );
 
-  dynax_distance u_distance (.own_i(exponent), .target_i(row_exponent_i), .shift_o(shift));
-
-  assign exponent_o = used_i ? exponent : LowestExponent;
-  assign weight_d = used_i ? value >> shift : '0;
-  assign term_o = weighing_i ? (2 * DataBits)'(weight_d) : product;
+  assign factor = control_i.scoring ? query_i : {1'b0, weight_q};
+  assign so_far = control_i.accumulate ? sum_o : '0;
+  assign unused = ^control_i;
 
   always_ff @(posedge clk_i) begin
-    if (start_i) score_q <= '0;
-    else if (scoring_i) score_q <= score_q + ScoreBits'(product);
-    if (weighing_i) weight_q <= weight_d;
+    if (control_i.load || control_i.take && used_i) element_q <= control_i.load ? '0 : picked;
+    if (weigh_i && used_i) weight_q <= weight_i;
+    if (control_i.multiply && used_i || control_i.scoring && !control_i.accumulate) begin
+      sum_o <= so_far + element_q * factor;
+    end
   end
 endmodule

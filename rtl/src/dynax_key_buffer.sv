@@ -1,78 +1,78 @@
-// The key and value ports, and a whole head's keys and values. Each array is given one column of
-// its strip a cycle: of the keys after it starts, and of the values after it weighs its scores.
+// The keys and values of the pages in flight, in a ring of strips. It gives each array one column
+// of its strip a cycle. Column c lies in bank c mod Arrays, and array a reads it a cycles ahead of
+// time, so that in every cycle the arrays read different banks.
 module dynax_key_buffer
   import dynax_pkg::*;
 #(
-    parameter  int HeadSize  = 8,
-    parameter  int M         = 8,
-    parameter  int MaxKeys   = 64,
-    parameter  int Arrays    = 2,
-    localparam int StripBits = $clog2(MaxKeys / M)
+    parameter  int HeadSize   = 8,
+    parameter  int M          = 8,
+    parameter  int BufferKeys = 64,
+    parameter  int Arrays     = 2,
+    localparam int StripBits  = $clog2(BufferKeys / M),
+    localparam int ColumnBits = $clog2(HeadSize)
 ) (
     input  logic                              clk_i,
     input  logic                              rst_ni,
-    input  count_t                            head_keys_i,
-    input  logic                              key_valid_i,
-    output logic                              key_ready_o,
-    input  logic [HeadSize*DataBits-1:0]      key_i,
-    output count_t                            keys_o,   // how many are in
-    input  logic                              value_valid_i,
-    output logic                              value_ready_o,
-    input  logic [HeadSize*DataBits-1:0]      value_i,
-    output count_t                            values_o,
-    input  logic [Arrays-1:0]                 start_i,
-    input  logic [StripBits-1:0]              strip_i,  // of the block that starts
-    input  logic [Arrays-1:0]                 weighing_i,
-    output logic [Arrays-1:0][M*DataBits-1:0] elements_o
+    input  logic                              write_i,
+    input  logic                              write_values_i,
+    input  logic [$clog2(BufferKeys)-1:0]     write_key_i,
+    input  logic [HeadSize-1:0][DataBits-1:0] row_i,
+    // Array a is answered Arrays + 1 - a cycles later.
+    input  logic [Arrays-1:0]                 read_i,
+    input  logic [Arrays-1:0]                 values_i,
+    input  logic [Arrays-1:0][StripBits-1:0]  strips_i,
+    input  logic [Arrays-1:0][ColumnBits-1:0] columns_i,
+    input  logic                              ones_i,  // answer with the constant 2^10 instead
+    output logic [Arrays-1:0][M*DataBits-1:0] columns_o
 );
-  localparam int LaneBits = $clog2(M);
+  localparam int BankBits = $clog2(Arrays);
+  localparam int PlaceBits = $clog2(M);
+  localparam data_t One = data_t'(1) << (DataBits - 2);
 
-  logic key_write, value_write;
-  logic [Arrays-1:0] first_key_q, first_value_q;
-  logic [Arrays-1:0][StripBits-1:0] strips_d, strips_q;
-  logic [StripBits-1:0] value_strip;
+  logic [Arrays-1:0][M*DataBits-1:0] banks;
 
-  assign key_ready_o = rst_ni && keys_o != head_keys_i;
-  assign value_ready_o = rst_ni && values_o != head_keys_i;
-  assign key_write = key_valid_i && key_ready_o;
-  assign value_write = value_valid_i && value_ready_o;
+  for (genvar b = 0; b < Arrays; b++) begin : g_bank
+    logic [HeadSize/Arrays-1:0][DataBits-1:0] part;
+    logic read;
+    logic [StripBits:0] page;
+    logic [ColumnBits-BankBits-1:0] column;
 
-  always_comb begin
-    value_strip = '0;
-    for (int a = 0; a < Arrays; a++) begin
-      strips_d[a] = start_i[a] ? strip_i : strips_q[a];
-      if (weighing_i[a]) value_strip |= strips_q[a];
+    always_comb for (int c = 0; c < HeadSize / Arrays; c++) part[c] = row_i[c*Arrays+b];
+
+    always_comb begin
+      {read, page, column} = '0;
+      for (int a = 0; a < Arrays; a++) begin
+        if (read_i[a] && columns_i[a][BankBits-1:0] == BankBits'(b)) begin
+          {read, page, column} |=
+              {1'b1, values_i[a], strips_i[a], columns_i[a][ColumnBits-1:BankBits]};
+        end
+      end
     end
+
+    dynax_transposer #(
+        .Width(DataBits), .Rows(M), .Columns(HeadSize / Arrays), .Pages(2 * BufferKeys / M)
+    ) u_bank (
+        .clk_i, .write_i, .write_page_i({write_values_i, write_key_i[PlaceBits+:StripBits]}),
+        .write_row_i(write_key_i[PlaceBits-1:0]), .row_i(part),
+        .read_i(read), .read_page_i(page), .read_column_i(column), .column_o(banks[b])
+    );
   end
 
-  always_ff @(posedge clk_i) begin
-    keys_o <= rst_ni ? keys_o + CountBits'(key_write) : '0;
-    values_o <= rst_ni ? values_o + CountBits'(value_write) : '0;
-    first_key_q <= start_i;
-    first_value_q <= weighing_i;
-    strips_q <= strips_d;
-  end
+  for (genvar a = 0; a < Arrays; a++) begin : g_array
+    logic read_q, unused;
+    logic [BankBits-1:0] bank_q;
+    logic [M*DataBits-1:0] column;
 
-  for (genvar lane = 0; lane < M; lane++) begin : g_lane
-    logic [Arrays-1:0][DataBits-1:0] elements;
+    always_ff @(posedge clk_i) begin
+      read_q <= read_i[a];
+      if (read_i[a]) bank_q <= columns_i[a][BankBits-1:0];
+    end
 
-    dynax_key_lane #(.HeadSize(HeadSize), .Strips(MaxKeys / M), .Arrays(Arrays)) u_lane (
-        .clk_i,
-        .key_write_i(key_write && keys_o[LaneBits-1:0] == LaneBits'(lane)),
-        .key_write_strip_i(keys_o[LaneBits+:StripBits]), .key_i,
-        .value_write_i(value_write && values_o[LaneBits-1:0] == LaneBits'(lane)),
-        .value_write_strip_i(values_o[LaneBits+:StripBits]), .value_i,
-        .key_strip_i(strip_i), .value_strip_i(value_strip),
-        .first_key_i(first_key_q), .first_value_i(first_value_q), .elements_o(elements)
+    dynax_delay #(.Width(M * DataBits), .Cycles(Arrays - a)) u_delay (
+        .clk_i, .rst_ni, .valid_i(read_q), .data_i(banks[bank_q]),
+        .valid_o(unused), .data_o(column)
     );
 
-    for (genvar a = 0; a < Arrays; a++) begin : g_array
-      assign elements_o[a][lane*DataBits+:DataBits] = elements[a];
-    end
+    assign columns_o[a] = ones_i ? {M{One}} : column;
   end
-
-`ifndef SYNTHESIS
-  one_reader_each :
-  assert property (@(posedge clk_i) rst_ni |-> $onehot0(start_i) && $onehot0(weighing_i));
-`endif
 endmodule

@@ -1,67 +1,85 @@
-// Adds what one array has for one query, which is one slot or two in order, to the query's sums.
-// The denominator comes first; the numerators that follow are shifted just as it was.
+// The numerators and the denominator of the query at one row of the window: an online softmax whose
+// maximum is a whole exponent. Every slot of a round is aligned to that exponent before it gets
+// here, so the lane needs one shifter, for its own sums. There are two banks, so that one window is
+// divided while the next is executed.
 module dynax_merge_lane
   import dynax_pkg::*;
 #(
-    parameter int ArrayRows  = 4,
-    parameter int ResultBits = 44,
-    parameter int SumBits    = 36
+    parameter  int Inputs      = 4,
+    parameter  int HeadSize    = 8,
+    parameter  int PartialBits = 19,
+    parameter  int SumBits     = 31,
+    localparam int AddressBits = $clog2(HeadSize) + 1
 ) (
-    input  logic                                        clk_i,
-    input  logic                                        start_i,         // takes place_i
-    input  logic [$clog2(ArrayRows)+1:0]                place_i,         // see dynax_scheduler
-    input  logic [ArrayRows/2-1:0][1:0][ResultBits-1:0] results_i,
-    input  logic                                        denominators_i,  // else numerators
-    input  logic [ExponentBits-1:0]                     exponent_i,      // the query's sums so far
-    input  logic [SumBits-DataBits-1:0]                 denominator_i,
-    input  logic [SumBits-1:0]                          numerator_i,
-    output logic                                        present_o,       // the block has the query
-    output logic [ExponentBits-1:0]                     exponent_o,
-    output logic [SumBits-1:0]                          sum_o
+    input  logic                               clk_i,
+    input  lane_control_t                      control_i,
+    input  logic [AddressBits-1:0]             read_address_i,
+    input  logic [AddressBits-1:0]             write_address_i,
+    input  logic [Inputs-1:0][PartialBits-1:0] partials_i,
+    output exponent_t                          exponent_o,
+    // The divider, which reads the bank that is not in use.
+    input  logic                               divide_read_i,
+    input  logic                               divide_bank_i,
+    input  logic [AddressBits-1:0]             divide_address_i,
+    output logic [SumBits-1:0]                 divide_sum_o  // a cycle later, and else zero
 );
-  localparam int SlotBits = $clog2(ArrayRows);
-  localparam int PartialBits = ResultBits - ExponentBits;
+  localparam int GatherBits = PartialBits + $clog2(Inputs);
 
-  logic two_q, empty_q;
-  logic [SlotBits-1:0] slot_q;
-  logic [SlotBits-2:0] even_pair, odd_pair;
-  logic [ResultBits-1:0] even, odd;
-  logic [ExponentBits-1:0] old_exponent_q, first_exponent, second_exponent;
-  logic [ExponentBits-1:0] once_exponent, twice_exponent;
-  logic signed [PartialBits-1:0] first, second;
-  logic [SumBits-1:0] old, once, twice;
+  logic [Inputs-1:0][ExponentBits-1:0] highest;
+  logic [Inputs-1:0] offers;
+  logic signed [GatherBits-1:0] gathered_d, gathered_q;
+  logic [1:0][SumBits-1:0] stored;
+  logic signed [SumBits-1:0] so_far, sum;
+  logic [1:0] filled_q, divided_q;  // by bank; numerators are never cleared, but read as zero
+  logic present_q, resumes_q;
+  shift_t shift_q;
+  exponent_t offered;
 
-  always_ff @(posedge clk_i) begin
-    if (start_i) {two_q, present_o, slot_q} <= place_i;
-    if (denominators_i) begin
-      old_exponent_q <= exponent_i;
-      empty_q <= denominator_i == '0;
+  // The comparators see zeros except in their one cycle, so that they do not switch with the sums.
+  always_comb begin
+    {offers, highest} = '0;
+    for (int i = 0; i < Inputs; i++) begin
+      {offers[i], highest[i]} = control_i.compare ? partials_i[i][ExponentBits:0] : '0;
+    end
+    for (int half = Inputs / 2; half > 0; half /= 2) begin
+      for (int i = 0; i < half; i++) if (highest[i+half] > highest[i]) highest[i] = highest[i+half];
     end
   end
 
-  // Of two neighbouring slots one is even and one odd, which halves the crossbar.
-  assign odd_pair = slot_q[SlotBits-1:1];
-  assign even_pair = odd_pair + (SlotBits - 1)'(slot_q[0]);
-  assign even = results_i[even_pair][0];
-  assign odd = results_i[odd_pair][1];
-  assign {first_exponent, first} = slot_q[0] ? odd : even;
-  assign {second_exponent, second} = slot_q[0] ? even : odd;
+  always_comb begin
+    gathered_d = '0;
+    for (int i = 0; i < Inputs; i++) gathered_d += GatherBits'($signed(partials_i[i]));
+  end
 
-  // Numerators are never cleared: beside an empty denominator they count as zero.
-  assign old = denominators_i ? SumBits'(denominator_i) : empty_q ? '0 : numerator_i;
+  assign offered = gathered_q[ExponentBits-1:0];
+  assign so_far = !resumes_q ? '0 : control_i.bank ? stored[1] : stored[0];
+  assign sum = (so_far >>> shift_q) + SumBits'(gathered_q);
+  assign divide_sum_o = (divided_q[0] ? stored[0] : '0) | (divided_q[1] ? stored[1] : '0);
 
-  dynax_add #(.Bits(SumBits), .Signed(1'b1)) u_first (
-      .a_exponent_i(denominators_i ? exponent_i : old_exponent_q), .a_value_i(old),
-      .b_exponent_i(first_exponent), .b_value_i(SumBits'(first)),
-      .exponent_o(once_exponent), .value_o(once)
-  );
+  always_ff @(posedge clk_i) begin
+    if (control_i.compare) present_q <= offers != '0;
+    if (control_i.compare || control_i.gather && present_q) begin
+      gathered_q <= control_i.compare ? GatherBits'(highest[0]) : gathered_d;
+    end
+    if (control_i.raise && present_q) begin
+      resumes_q <= filled_q[control_i.bank];
+      shift_q <= offered > exponent_o ? distance(exponent_o, offered) : '0;
+      exponent_o <= filled_q[control_i.bank] && exponent_o > offered ? exponent_o : offered;
+    end
+    if (control_i.clear || control_i.raise && present_q) filled_q[control_i.bank] <= !control_i.clear;
+    divided_q <= 2'(divide_read_i) << divide_bank_i & filled_q;
+  end
 
-  dynax_add #(.Bits(SumBits), .Signed(1'b1)) u_second (
-      .a_exponent_i(once_exponent), .a_value_i(once),
-      .b_exponent_i(second_exponent), .b_value_i(SumBits'(second)),
-      .exponent_o(twice_exponent), .value_o(twice)
-  );
+  for (genvar b = 0; b < 2; b++) begin : g_bank
+    logic executes, divides;
 
-  assign exponent_o = two_q ? twice_exponent : once_exponent;
-  assign sum_o = two_q ? twice : once;
+    assign executes = present_q && control_i.bank == 1'(b);
+    assign divides = divide_read_i && divide_bank_i == 1'(b);
+
+    dynax_ram #(.Width(SumBits), .Depth(HeadSize + 1)) u_ram (
+        .clk_i, .write_i(executes && control_i.add), .write_address_i, .write_data_i(sum),
+        .read_i(divides || executes && control_i.gather && resumes_q),
+        .read_address_i(divides ? divide_address_i : read_address_i), .read_data_o(stored[b])
+    );
+  end
 endmodule

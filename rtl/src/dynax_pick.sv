@@ -1,4 +1,4 @@
-// One word of many. As a module, it is synthesised once however many lanes use it.
+// One word of many. As a module, it is synthesised once however many rows use it.
 module dynax_pick #(
     parameter int Width = 8,
     parameter int Count = 2

@@ -1,49 +1,46 @@
-// One row of the prediction array. Each PE holds a pruned query element and its tag. It picks its
-// key element by the tag, multiplies, and adds its left neighbour's sum. Column c sees a key c
-// cycles after column 0, and the estimate leaves Columns cycles after column 0.
+// One row of the prediction array. Each PE holds a pruned query element and its tag, picks its key
+// element by the tag, and multiplies. A key stays for a cycle and moves to the row below, and its
+// estimate leaves 3 cycles after it came in.
 module dynax_predict_row #(
-    parameter int Columns      = 4,
-    parameter int Bits         = 4,
-    parameter int Pruning      = 2,
-    parameter int EstimateBits = 10
+    parameter  int Columns      = 4,
+    parameter  int Bits         = 4,
+    parameter  int Pruning      = 2,
+    localparam int TagBits      = $clog2(Pruning),
+    localparam int EstimateBits = 2 * Bits + $clog2(Columns)
 ) (
-    input  logic                            clk_i,
-    input  logic                            clear_i,  // zeroes the query
-    input  logic [Columns-1:0]              load_i,   // the PE that takes element_i and tag_i
-    input  logic [Bits-1:0]                 element_i,
-    input  logic [$clog2(Pruning)-1:0]      tag_i,
-    input  logic [Columns*Pruning*Bits-1:0] key_i,
-    output logic [Columns*Pruning*Bits-1:0] key_o,    // a cycle later, for the row below
-    output logic [EstimateBits-1:0]         estimate_o
+    input  logic                                      clk_i,
+    input  logic [2:0]                                valid_i,  // a key is at each stage
+    input  logic                                      load_i,   // take query_i with the key
+    input  logic [Columns-1:0][TagBits+Bits-1:0]      query_i,
+    input  logic [Columns-1:0][Pruning-1:0][Bits-1:0] key_i,
+    output logic [Columns-1:0][Pruning-1:0][Bits-1:0] key_o,
+    output logic [EstimateBits-1:0]                   estimate_o
 );
-  logic [Columns-1:0][Bits-1:0] query_d, query_q;
-  logic [Columns-1:0][$clog2(Pruning)-1:0] tag_d, tag_q;
-  logic [Columns-1:0][EstimateBits-1:0] sum_d, sum_q, left;
+  // The products are summed in two steps, first within each half of the row.
+  localparam int Half = Columns / 2;
 
-  function automatic logic [EstimateBits-1:0] multiply(
-      input logic signed [Bits-1:0] query, input logic [Pruning-1:0][Bits-1:0] run,
-      input logic [$clog2(Pruning)-1:0] tag);
+  logic [Columns-1:0][TagBits+Bits-1:0] query_q;
+  logic signed [EstimateBits-2:0] low_d, low_q, high_d, high_q;
+
+  function automatic logic signed [EstimateBits-2:0] multiply(
+      input logic [TagBits+Bits-1:0] query, input logic [Pruning-1:0][Bits-1:0] run);
     logic signed [2*Bits-1:0] product;
-    product  = query * $signed(run[tag]);
-    multiply = EstimateBits'(product);
+    product  = $signed(query[Bits-1:0]) * $signed(run[query[Bits+:TagBits]]);
+    multiply = (EstimateBits - 1)'(product);
   endfunction
 
-  assign left = {sum_q[Columns-2:0], EstimateBits'(0)};
-
   always_comb begin
-    for (int c = 0; c < Columns; c++) begin
-      query_d[c] = clear_i ? '0 : load_i[c] ? element_i : query_q[c];
-      tag_d[c] = load_i[c] ? tag_i : tag_q[c];
-      sum_d[c] = left[c] + multiply(query_q[c], key_i[c*Pruning*Bits+:Pruning*Bits], tag_q[c]);
+    {low_d, high_d} = '0;
+    for (int c = 0; c < Half; c++) begin
+      low_d += multiply(query_q[c], key_o[c]);
+      high_d += multiply(query_q[Half+c], key_o[Half+c]);
     end
   end
 
   always_ff @(posedge clk_i) begin
-    query_q <= query_d;
-    tag_q   <= tag_d;
-    sum_q   <= sum_d;
-    key_o   <= key_i;
+    if (load_i) query_q <= query_i;
+    if (valid_i[0]) key_o <= key_i;
+    if (valid_i[1]) {low_q, high_q} <= {low_d, high_d};
+    if (valid_i[2]) estimate_o <= EstimateBits'(low_q) + EstimateBits'(high_q);
   end
-
-  assign estimate_o = sum_q[Columns-1];
 endmodule

@@ -1,122 +1,131 @@
-// Turns queries and keys into the pattern: query pruning, the prediction array and both pruning
-// steps. It gives each row of a band the kept keys of one group a cycle.
+// Prediction and the first pruning step: the narrow copies of the queries and keys, the array, and
+// the N-index buffer that it fills.
 module dynax_predictor
   import dynax_pkg::*;
 #(
-    parameter int Rows       = 4,
-    parameter int Columns    = 4,
-    parameter int Bits       = 4,
-    parameter int Pruning    = 2,
-    parameter int N          = 4,
-    parameter int M          = 8,
-    parameter int WindowRows = 8,
-    parameter int MaxKeys    = 64
+    parameter  int Rows       = 4,
+    parameter  int Columns    = 4,
+    parameter  int Bits       = 4,
+    parameter  int Pruning    = 2,
+    parameter  int N          = 4,
+    parameter  int M          = 8,
+    parameter  int WindowRows = 8,
+    parameter  int BufferKeys = 64,
+    localparam int RowBits    = $clog2(WindowRows),
+    localparam int KeyBits    = $clog2(BufferKeys),
+    localparam int PlaceBits  = $clog2(M),
+    localparam int QueryWidth = Columns * ($clog2(Pruning) + Bits),
+    localparam int KeyWidth   = Columns * Pruning * Bits,
+    localparam int SumWidth   = ExponentBits + TermBits + PlaceBits
 ) (
-    input  logic                                clk_i,
-    input  logic                                rst_ni,
-    input  shape_t                              shape_i,
-    input  count_t                              head_size_i,
-    input  logic [FactorBits-1:0]               query_factor_i,
-    input  logic [FactorBits-1:0]               key_factor_i,
-    input  logic [DataBits-1:0]                 estimate_factor_i,
-    input  logic [ShiftBits-1:0]                estimate_shift_i,
-    input  logic [ShareBits-1:0]                high_share_i,
-    input  logic [ShareBits-1:0]                low_share_i,
-    // The rows that are in, and the key that arrives in this cycle.
-    input  count_t                              queries_i,
-    input  count_t                              keys_i,
-    input  logic                                key_write_i,
-    input  logic [Columns*Pruning*DataBits-1:0] key_i,
-    // One column of a window of the query buffer.
-    output bank_t                               bank_o,
-    output logic [$clog2(Columns*Pruning)-1:0]  column_o,
-    input  logic [WindowRows-1:0][DataBits-1:0] elements_i,
-    // The pattern.
-    output logic                                kept_valid_o,
-    output logic [$clog2(MaxKeys/M)-1:0]        group_o,
-    output logic [Rows-1:0][M-1:0]              kept_o,
-    output logic                                selected_o  // the band is complete
+    input  logic                              clk_i,
+    input  logic                              rst_ni,
+    // From the intake.
+    input  logic                              query_write_i,
+    input  logic [RowBits+1:0]                query_address_i,  // {bank, row}
+    input  logic [QueryWidth-1:0]             query_i,
+    input  logic                              key_write_i,
+    input  logic [KeyBits-1:0]                key_address_i,
+    input  logic [KeyWidth-1:0]               key_i,
+    // Jobs.
+    input  logic                              ready_i,
+    input  job_t                              job_i,
+    input  logic                              parity_i,         // of its number
+    input  count_t                            arrived_i,        // keys of its page
+    output logic                              streamed_o,       // the next job may follow
+    output logic                              predicted_o,      // a job's last group is written
+    // The scheduler's port of the N-index buffer.
+    input  logic                              read_i,
+    input  logic                              read_job_i,
+    input  bank_t                             read_bank_i,
+    input  logic [RowBits-1:0]                read_row_i,
+    input  logic [KeyBits-PlaceBits-1:0]      read_strip_i,
+    output logic [N*PlaceBits+SumWidth-1:0]   group_o,
+    output logic [ExponentBits+TotalBits-1:0] total_o
 );
-  localparam int TagBits = $clog2(Pruning);
-  localparam int BandBits = $clog2(WindowRows / Rows);
-  localparam int GroupBits = $clog2(MaxKeys / M);
-  localparam int KeyWidth = Columns * Pruning * Bits;
-  localparam int EstimateBits = 2 * Bits + $clog2(Columns);
+  localparam int Drain = 5 + N + Rows;  // cycles from the issue of a key to its last row's write
 
-  count_t first_row, column;
-  logic [$clog2(MaxKeys)-1:0] key;
-  logic [GroupBits-1:0] read_group;
-  logic start, load, key_valid, select;
-  logic [BandBits-1:0] band;  // within its window
-  logic [Columns-1:0] load_q;
-  logic [Rows+Columns-1:0] key_valid_q;
-  logic [KeyWidth-1:0] skewed_key;
+  typedef struct packed {
+    logic job;
+    bank_t bank;
+    logic [RowBits-1:0] first_row;
+    logic [KeyBits-PlaceBits-1:0] strip;
+    logic ranks;
+    logic sums;
+    logic restarts;
+  } group_t;
+
+  group_t issued, ending;
+  logic start, valid, valid_q, first, first_q, loading_q, group_ends, parity_q;
+  logic [KeyBits-1:0] key, address;
+  logic [PlaceBits-1:0] place_q;
+  logic [$clog2(Rows):0] hidden_rows, hidden_rows_q;
+  logic [RowBits+1:0] query_address, next_query_q;
+  logic [QueryWidth-1:0] query;
+  logic [KeyWidth-1:0] narrow_key;
+  logic [15:0] factor_q;
+  logic [5:0] shift_q;
+  logic [N*PlaceBits-1:0] ranked;
+  logic [SumWidth-1:0] sum;
+  logic [Drain-1:0] draining_q;
 
   dynax_predict_control #(
-      .Rows(Rows), .M(M), .MaxKeys(MaxKeys), .Drain(Rows + Columns + N)
+      .Rows(Rows), .M(M), .WindowRows(WindowRows), .BufferKeys(BufferKeys)
   ) u_control (
-      .clk_i, .rst_ni, .shape_i, .head_size_i, .queries_i, .keys_i,
-      .first_row_o(first_row), .start_o(start), .load_o(load), .column_o(column),
-      .key_valid_o(key_valid), .key_o(key),
-      .select_o(select), .read_group_o(read_group), .write_o(kept_valid_o), .selected_o
+      .clk_i, .rst_ni, .ready_i, .job_i, .arrived_i, .start_o(start), .streamed_o,
+      .valid_o(valid), .key_o(key), .address_o(address), .hidden_rows_o(hidden_rows),
+      .bank_o(issued.bank), .first_row_o(issued.first_row),
+      .ranks_o(issued.ranks), .sums_o(issued.sums), .restarts_o(issued.restarts)
   );
 
-  dynax_narrow_keys #(.Columns(Columns), .Bits(Bits), .Pruning(Pruning), .MaxKeys(MaxKeys)) u_keys (
-      .clk_i, .factor_i(key_factor_i),
-      .write_i(key_write_i), .write_key_i($clog2(MaxKeys)'(keys_i)), .row_i(key_i),
-      .read_key_i(key), .skewed_o(skewed_key)
-  );
-
-  assign band = first_row[$clog2(Rows)+:BandBits];
-  assign column_o = $clog2(Columns * Pruning)'(column);
+  assign issued.job = parity_q;
+  assign issued.strip = key[KeyBits-1:PlaceBits];
+  assign first = valid && key == '0;
+  assign query_address = first ? {issued.bank, issued.first_row} : next_query_q;
+  assign predicted_o = draining_q[Drain-1];
 
   always_ff @(posedge clk_i) begin
-    // A PE takes its run's best element so far, so a short last run needs no care.
-    load_q <= Columns'(load) << (column >> TagBits);
-    key_valid_q <= rst_ni ? {key_valid_q[Rows+Columns-2:0], key_valid} : '0;
-    group_o <= read_group;
-    if (load && column + 1'b1 == head_size_i && &band) bank_o <= next_query_bank(bank_o);
-    if (!rst_ni) bank_o <= '0;
+    // A job with other scales waits until the array is empty.
+    if (start) {factor_q, shift_q} <= {job_i.estimate_factor, job_i.estimate_shift};
+    {parity_q, first_q} <= {parity_i, first};
+    if (valid) {place_q, hidden_rows_q} <= {key[PlaceBits-1:0], hidden_rows};
+    if (first || loading_q) next_query_q <= query_address + 1'b1;
+    valid_q <= rst_ni && valid;
+    loading_q <= rst_ni && (first || loading_q && !(&next_query_q[$clog2(Rows)-1:0]));
+    draining_q <= rst_ni ? {draining_q[Drain-2:0], streamed_o} : '0;
   end
 
-  for (genvar r = 0; r < Rows; r++) begin : g_row
-    logic [WindowRows/Rows-1:0][DataBits-1:0] candidates;
-    logic [Bits-1:0] element;
-    logic [TagBits-1:0] tag;
-    logic [KeyWidth-1:0] key_above;
-    logic [EstimateBits-1:0] estimate;
-    /* verilator lint_off UNUSEDSIGNAL */
-    logic [KeyWidth-1:0] key_below;  // nothing lies below the last row
-    /* verilator lint_on UNUSEDSIGNAL */
+  dynax_ram #(.Width(QueryWidth), .Depth(QueryBanks * WindowRows)) u_queries (
+      .clk_i, .write_i(query_write_i), .write_address_i(query_address_i), .write_data_i(query_i),
+      .read_i(first || loading_q), .read_address_i(query_address), .read_data_o(query)
+  );
 
-    for (genvar b = 0; b < WindowRows / Rows; b++) begin : g_band
-      assign candidates[b] = elements_i[b*Rows+r];
-    end
+  dynax_ram #(.Width(KeyWidth), .Depth(BufferKeys)) u_keys (
+      .clk_i, .write_i(key_write_i), .write_address_i(key_address_i), .write_data_i(key_i),
+      .read_i(valid), .read_address_i(address), .read_data_o(narrow_key)
+  );
 
-    if (r == 0) begin : g_first
-      assign key_above = skewed_key;
-    end else begin : g_later
-      assign key_above = g_row[r-1].key_below;
-    end
+  dynax_predict_array #(
+      .Rows(Rows), .Columns(Columns), .Bits(Bits), .Pruning(Pruning), .N(N), .M(M)
+  ) u_array (
+      .clk_i, .rst_ni, .estimate_factor_i(factor_q), .estimate_shift_i(shift_q),
+      .valid_i(valid_q), .first_i(first_q), .place_i(place_q), .hidden_rows_i(hidden_rows_q),
+      .key_i(narrow_key), .query_i(query), .ranked_o(ranked), .sum_o(sum)
+  );
 
-    dynax_query_pruner #(.Bits(Bits), .Pruning(Pruning)) u_pruner (
-        .clk_i, .factor_i(query_factor_i),
-        .element_i(candidates[band]), .position_i(column[TagBits-1:0]),
-        .kept_o(element), .tag_o(tag)
-    );
+  dynax_delay #(.Width($bits(group_t)), .Cycles(N + 3)) u_beside_the_array (
+      .clk_i, .rst_ni, .valid_i(valid && &key[PlaceBits-1:0]), .data_i(issued),
+      .valid_o(group_ends), .data_o(ending)
+  );
 
-    dynax_predict_row #(
-        .Columns(Columns), .Bits(Bits), .Pruning(Pruning), .EstimateBits(EstimateBits)
-    ) u_row (
-        .clk_i, .clear_i(start), .load_i(load_q), .element_i(element), .tag_i(tag),
-        .key_i(key_above), .key_o(key_below), .estimate_o(estimate)
-    );
-
-    dynax_row_selector #(.N(N), .M(M), .MaxKeys(MaxKeys), .EstimateBits(EstimateBits)) u_selector (
-        .clk_i, .rst_ni, .estimate_factor_i, .estimate_shift_i, .high_share_i, .low_share_i,
-        .start_i(start), .visible_i(visible_keys(shape_i, first_row | CountBits'(r))),
-        .valid_i(key_valid_q[r+Columns]), .estimate_i(estimate),
-        .select_i(select), .group_i(read_group), .kept_o(kept_o[r])
-    );
-  end
+  dynax_index_buffer #(
+      .Rows(Rows), .N(N), .M(M), .WindowRows(WindowRows), .BufferKeys(BufferKeys)
+  ) u_index (
+      .clk_i, .rst_ni,
+      .group_i(group_ends), .job_i(ending.job), .bank_i(ending.bank),
+      .first_row_i(ending.first_row), .strip_i(ending.strip),
+      .ranks_i(ending.ranks), .sums_i(ending.sums), .restarts_i(ending.restarts),
+      .ranked_i(ranked), .sum_i(sum),
+      .read_i, .read_job_i, .read_bank_i, .read_row_i, .read_strip_i, .group_o, .total_o
+  );
 endmodule

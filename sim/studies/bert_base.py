@@ -5,7 +5,7 @@
 
 With the texts it first finds the settings of equal accuracy, and writes results/bert-accuracy.json.
 The model is not fine-tuned, and fills in 15% of 512 tokens with each design's own attention in
-every layer. The 616 masked tokens of the test windows are too few to tell the accuracies apart, so
+every layer. The 308 masked tokens of the test windows are too few to tell the accuracies apart, so
 trust the divergence. Everything else is from the capture: the 144 heads of one test window.
 """
 
@@ -21,15 +21,16 @@ import dynattn
 from dynattn import sim
 from dynattn._formats.captures import read_capture
 
-VALIDATION_WINDOWS, TEST_WINDOWS = 6, 8
+VALIDATION_WINDOWS, TEST_WINDOWS = 3, 4
 DYNAX, SANGER, SALO, DSA, NM, DENSE = map(
     sim.Design.load, ["dynax-s", "sanger", "salo2", "dsa", "nm", "dense"]
 )
 PRESETS = {"dynax": DYNAX, "sanger": SANGER, "salo": SALO}
+# How each rule is turned, and two guesses at its setting.
 KNOBS: dict[str, tuple[Callable[[float], sim.Design], tuple[float, float]]] = {
-    "dynax": (lambda x: DYNAX.replace(threshold_high=x, threshold_low=x / 10), (1.5, 2.5)),
-    "sanger": (lambda x: SANGER.replace(threshold=x), (0.003, 0.005)),
-    "dsa": (lambda x: DSA.replace(density=x), (0.1, 0.08)),
+    "dynax": (lambda x: DYNAX.replace(threshold_high=x, threshold_low=x / 10), (3.29, 3.0)),
+    "sanger": (lambda x: SANGER.replace(threshold=x), (0.003, 0.0025)),
+    "dsa": (lambda x: DSA.replace(density=x), (0.108, 0.1)),
 }
 Patterns = dict[str, list[sim.Mask]]
 
@@ -46,7 +47,10 @@ def match(
     def miss(setting: float) -> tuple[float, float]:
         return math.log(model.measure(design_at(setting), windows).divergence / target), setting
 
-    tried = [miss(guess) for guess in guesses]
+    tried = [miss(guesses[0])]
+    if abs(tried[0][0]) < 0.03:
+        return guesses[0]
+    tried.append(miss(guesses[1]))
     for _ in range(6):
         (best_miss, best), (other_miss, other) = sorted(tried, key=lambda t: abs(t[0]))[:2]
         if abs(best_miss) < 0.03:
@@ -71,6 +75,7 @@ def find_settings(validation: Path, test: Path) -> None:
     settings = {name: match(model, windows, target, *knob) for name, knob in KNOBS.items()}
     windows = model.windows(test, TEST_WINDOWS)
     quality = {name: vars(model.measure(x, windows)) for name, x in rules(settings).items()}
+    quality["dynax, published, in f32"] = vars(model.measure(DYNAX, windows, in_f32=True))
     save("bert-accuracy", {"settings": settings, "quality": quality})
 
 
@@ -84,18 +89,9 @@ def select_patterns(layers: list[sim.Activations], settings: dict[str, float]) -
 
 
 def equalized() -> dict[str, sim.Design]:
-    """SALO2 cannot shrink below its 776 PEs, so the others get 768. DynaX-S grows by half in every
-    part, which gives each predictor 1,536 multipliers."""
-    common: dict[str, Any] = {"clock_mhz": 500, "window_rows": 192}
-    grown: dict[str, Any] = common | {"predict_rows": 48, "predict_columns": 32}
-    return {
-        "dynax": DYNAX.replace(arrays=6, pairs_per_cycle=2, **grown),
-        "sanger": SANGER.replace(array_rows=48, pairs_per_cycle=2, **grown),
-        "salo": SALO.replace(predict_columns=24, **common),
-        "nm": NM.replace(arrays=6, pairs_per_cycle=2, **grown),
-        "dsa": DSA.replace(arrays=6, **grown),
-        "dense": DENSE.replace(array_rows=24, **common),
-    }
+    """768 multipliers to execute (SALO2 has 776) and 1,536 to predict, at 500 MHz."""
+    designs = PRESETS | {"nm": NM, "dsa": DSA, "dense": DENSE}
+    return dict(zip(designs, sim.equalize_hardware(list(designs.values())), strict=True))
 
 
 def compare_designs(patterns: Patterns) -> dict[str, Any]:
@@ -125,9 +121,8 @@ def vary_assumptions(patterns: Patterns) -> dict[str, Any]:
         "presets' sizes": row({k: x.replace(clock_mhz=500) for k, x in PRESETS.items()}),
         "presets' sizes and clocks": row(PRESETS),
         "12.8 GB/s": row(changed(dram_gb_per_s=12.8)),
-        "a 128 KiB buffer": row(changed(buffer_kib=128)),
-        "8 KiB banks": row(changed(bank_kib=8)),
-        "one 384 KiB bank": row(changed(bank_kib=384)),
+        "a 64 KiB buffer": row(changed(buffer_kib=64)),
+        "32 KiB banks": row(changed(bank_kib=32)),
         "7 nm, which has no overheads": row(equal, "7nm"),
         "no block scheduling in DynaX": row(changed("dynax", block_scheduling=0)),
         "blocks span two strips": row(changed("dynax", block_span=2)),
@@ -138,13 +133,23 @@ def vary_assumptions(patterns: Patterns) -> dict[str, Any]:
 
 def compare_schedules(patterns: Patterns) -> dict[str, Any]:
     """On DynaX-S as published. With one strip a block, the scheduler already gives the fewest
-    blocks that a window allows. A span of two nearly reaches the bound, for a second key port and
-    multiplexers twice as wide."""
-    designs = sim.sweep(DYNAX, {"block_scheduling": [0]})
-    designs += sim.sweep(DYNAX, {"window_rows": [32, 128, 512], "block_span": [1, 2]})
-    results = (sim.simulate(design, patterns["dynax, published"]) for design in designs)
-    fills = ("block_fill", "block_fill_bound")
-    return {x["design"]: {key: x[key] for key in fills} | costs(x) for x in results}
+    blocks that a window allows. The bound is for blocks that could mix any of a window's scores."""
+    changes: dict[str, dict[str, Any]] = {
+        "As built": {},
+        "No block scheduling": {"block_scheduling": 0},
+        "Windows of 64 rows": {"window_rows": 64},
+        "Windows of 256 rows": {"window_rows": 256},
+        "A block spans two strips": {"block_span": 2},
+        "Two pairs a cycle": {"pairs_per_cycle": 2},
+        "A queue of four rounds": {"block_queue": 16},
+    }
+    found = {}
+    for name, change in changes.items():
+        result = sim.simulate(DYNAX.replace(**change), patterns["dynax, published"])
+        found[name] = {key: result[key] for key in ("block_fill", "block_fill_bound")} | costs(
+            result
+        )
+    return found
 
 
 def count_dsa_reads(patterns: Patterns) -> dict[str, Any]:

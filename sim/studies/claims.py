@@ -58,27 +58,23 @@ def _dynax_chip() -> Iterator[Row]:
     yield (
         "1.99× and 1.50× the speed of Sanger and SALO2",
         _pair(equal["time"]),
-        "We equalise multipliers, clocks and accuracy; their normalisation is unknown.",
+        "We equalise multipliers, clocks and accuracy. How the paper normalised is unknown.",
     )
     yield (
         "5.16× and 4.20× their energy efficiency",
-        _pair(equal["energy"]),
-        "At 28 nm the baselines' published watts imply a DynaX-S of {:.1f} to {:.1f} W. "
-        "Our RTL draws {:.1f} W. ".format(*watts_needed(), watts_at(rtl_watts("s"), 45, 28))
+        f"{_pair(equal['energy'])}; on chip, {_pair(equal['on_chip'])}",
+        "We build all three from the same parts. Against the baselines' published watts, the claim "
+        "needs a DynaX-S of {:.1f} to {:.1f} W at 28 nm, and our RTL draws {:.1f} W. ".format(
+            *watts_needed(), watts_at(rtl_watts("s"), 45, 28)
+        )
         + "See [other assumptions](simulator.md#dynax-against-sanger-and-salo2).",
     )
     (small, small_arrays), (large, large_arrays) = area_at_28("s"), area_at_28("l")
     yield (
         "1.08 and 6.05 mm² at 28 nm",
         f"{small:.1f} and {large:.1f}; arrays alone, {small_arrays:.1f} and {large_arrays:.1f}",
-        "[Scaled from 45 nm](rtl.md#area-clock-and-power), with our own buffers, merge and number "
-        "formats.",
-    )
-    chip, cpu = load("decoder-chips")["8192"]["dynax"]["time"], load("decoder-cpu")["8192"]
-    yield (
-        "Far faster than processors",
-        f"{cpu['dynax'] / chip:.0f}× our `xm`, {cpu['tile'] / chip:.0f}× our `tile`",
-        "[DynaX-L against two CPU cores](simulator.md#beside-a-cpu). No GPU was measured.",
+        "[Scaled from 45 nm](rtl.md#area-clock-and-power). The paper's buffers and number formats "
+        "are unknown; ours hold 1,024 and 2,048 keys at 12 bits.",
     )
 
 

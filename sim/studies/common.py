@@ -30,8 +30,8 @@ def load(name: str) -> Any:
 
 
 def costs(result: dict[str, Any]) -> Figures:
-    """Microseconds and microjoules a head. "events" leaves out leakage, clocks, registers and
-    multiplexers, and "arrays" the buffers, merge and divider as well as DRAM."""
+    """Microseconds and microjoules a head, and square millimetres. "events" leaves out leakage,
+    clocks, registers and multiplexers. "arrays" leaves out DRAM, buffers, merge and divider."""
     units, causes = result["energy_by_unit_uj"], result["energy_by_cause_uj"]
     totals = {
         "time": result["latency_us"],
@@ -40,7 +40,8 @@ def costs(result: dict[str, Any]) -> Figures:
         "on_chip": result["energy_uj"] - units["dram"],
         "arrays": sum(units.get(unit, 0) for unit in ARRAYS),
     }
-    return {name: total / result["heads"] for name, total in totals.items()}
+    each = {name: total / result["heads"] for name, total in totals.items()}
+    return each | {"area": result["area_mm2"]}
 
 
 def summary(result: dict[str, Any]) -> Figures:
@@ -56,5 +57,5 @@ def summary(result: dict[str, Any]) -> Figures:
 
 def gains(ours: Figures, *others: Figures) -> dict[str, list[float]]:
     """For each of `costs`, how many times ours each of the others takes."""
-    names = ("time", "energy", "events", "on_chip", "arrays")
+    names = ("time", "energy", "events", "on_chip", "arrays", "area")
     return {name: [other[name] / ours[name] for other in others] for name in names}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+import dynattn
 from dynattn import hf, sim
 
 MODEL = "bert-base-uncased"
@@ -35,13 +36,16 @@ class MaskedModel:
         self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
         self._model: Any = AutoModelForMaskedLM.from_pretrained(name)
         self._design = sim.Design.load("dense")
+        self._in_f32 = False
         self._densities: list[float] = []
 
     def _attend(self, call: hf.AttentionCall) -> torch.Tensor:
         layer = sim.Activations(call.query.numpy(), call.key.numpy(), call.value.numpy())
-        output, pattern = layer.output_for(self._design), layer.pattern_for(self._design)
+        pattern = layer.pattern_for(self._design)
         self._densities.append(len(pattern.indices) * pattern.tile_rows / math.prod(pattern.shape))
-        return torch.from_numpy(output)
+        if self._in_f32:
+            return dynattn.execute(call.query, call.key, call.value, pattern)
+        return torch.from_numpy(layer.output_for(self._design))
 
     @torch.inference_mode()
     def _predict(self, design: sim.Design, tokens: torch.Tensor, places: torch.Tensor) -> Any:
@@ -67,8 +71,9 @@ class MaskedModel:
             windows.append(Window(masked, places, tokens[places], dense))
         return windows
 
-    def measure(self, design: sim.Design, windows: list[Window]) -> Quality:
-        self._densities = []
+    def measure(self, design: sim.Design, windows: list[Window], in_f32: bool = False) -> Quality:
+        """`in_f32` executes the design's pattern exactly, and not in its own arithmetic."""
+        self._densities, self._in_f32 = [], in_f32
         found = torch.cat([self._predict(design, w.tokens, w.places) for w in windows])
         dense = torch.cat([window.dense for window in windows])
         right = found.argmax(-1) == torch.cat([window.answers for window in windows])

@@ -3,8 +3,8 @@
 Usage: python sim/studies/pages.py
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`. bert_base.py, decoder.py, adapted.py,
-rtl/cells.py and benchmarks/dsa_claims.py write the results; a file that none of them writes names
-its source.
+rtl/cells.py, rtl/fpga.py and benchmarks/dsa_claims.py write the results; a file that none of them
+writes names its source.
 """
 
 import itertools
@@ -18,9 +18,9 @@ from published import (
     CHIPS,
     ENERGY_CLAIMS,
     SPEED_CLAIMS,
-    area_at_28,
     by_area,
     by_watts,
+    mm2_at,
     rtl_watts,
     watts_at,
 )
@@ -30,21 +30,21 @@ Rows = Iterable[Sequence[str]]
 
 
 def energy() -> Rows:
-    bert, decoder = load("bert")["gains"], load("decoder-chips")
+    bert, decoder = load("bert")["gains"], load("decoder")
     equal, loose = bert["equal multipliers and accuracy"], bert["Sanger at 1e-4"]
     presets = bert["presets' sizes and clocks"]
     cases = {
         "**The paper**": (SPEED_CLAIMS, ENERGY_CLAIMS),
         "**BERT, equal multipliers and accuracy**": (equal["time"], equal["energy"]),
-        "Without overheads": (equal["time"], equal["events"]),
         "Without DRAM": (equal["time"], equal["on_chip"]),
         "Arrays alone": (equal["time"], equal["arrays"]),
-        "Arrays alone, Sanger at 1e-4": (loose["time"], loose["arrays"]),
+        "Sanger at a threshold of 1e-4": (loose["time"], loose["energy"]),
+        "The same, without DRAM": (loose["time"], loose["on_chip"]),
         "Published sizes and clocks": (presets["time"], presets["energy"]),
         "Published watts": (presets["time"], by_watts()),
         "Watts follow published areas": (SPEED_CLAIMS, by_area()),
     }
-    for length in ("4096", "8192"):
+    for length in ("2048", "8192"):
         found = gains(*(decoder[length][name] for name in ("dynax", "sanger", "salo")))
         cases[f"Decoder, {int(length) // 1024}K"] = found["time"], found["energy"]
     yield "DynaX's gain", "Speed, Sanger", "Speed, SALO2", "Energy, Sanger", "Energy, SALO2"
@@ -52,45 +52,80 @@ def energy() -> Rows:
         yield name, *(f"{gain:.2f}" for gain in (*speed, *saving))
 
 
-def processor() -> Rows:
-    chips, cpu = load("decoder-chips")["8192"], load("decoder-cpu")["8192"]
-    names = {
-        "dense": "Dense",
-        "dynax": "X:M, DynaX-L",
-        "nm": "N:M, DynaX-L",
-        "sanger": "Sanger",
-        "salo": "SALO2",
-        "tile on dynax": "`tile`, DynaX-L",
-        "tile on sanger": "`tile`, Sanger",
-    }
-    yield "Rule, chip", "Density", "Error", "Chip, ms", "CPU, ms"
+def chips() -> Rows:
+    equal, quality = load("bert")["equal hardware"], load("bert-accuracy")["quality"]
+    names = {"dynax": "DynaX", "sanger": "Sanger", "salo": "SALO2", "dsa": "DSA", "dense": "Dense"}
+    yield "Design", "Density", "KL divergence", "µs a head", "µJ on chip", "µJ in DRAM", "mm²"
     for key, name in names.items():
-        chip, on_cpu = chips[key], cpu[key.split()[0]]
-        times = (f"{microseconds / 1000:.1f}" for microseconds in (chip["time"], on_cpu))
-        yield name, f"{chip['density']:.1%}", f"{chip['error']:.1%}", *times
+        x, divergence = equal[key], f"{quality[key]['divergence']:.3f}"
+        figures = x["time"], x["on_chip"], x["energy"] - x["on_chip"]
+        cells = *(f"{figure:.1f}" for figure in figures), f"{x['area']:.2f}"
+        yield name, f"{x['density']:.1%}", divergence, *cells
+
+
+def schedules() -> Rows:
+    found = load("bert")["schedules"]
+    yield "DynaX-S", "Block fill", "Bound", "Time", "Energy on chip", "Area"
+    for name, x in found.items():
+        ratios = (f"{x[key] / found['As built'][key]:.2f}" for key in ("time", "on_chip", "area"))
+        yield name, f"{x['block_fill']:.1%}", f"{x['block_fill_bound']:.1%}", *ratios
+
+
+def arithmetic() -> Rows:
+    quality = load("bert-accuracy")["quality"]
+    names = {
+        "dense": "Dense attention in f32",
+        "dynax, published, in f32": "DynaX-S's pattern in f32",
+        "dynax, published": "DynaX-S's pattern and arithmetic",
+    }
+    yield "BERT-base", "Masked tokens right", "KL divergence from dense"
+    for key, name in names.items():
+        yield name, f"{quality[key]['accuracy']:.1%}", f"{quality[key]['divergence']:.3f}"
 
 
 def cells() -> Rows:
     def figures(size: str) -> dict[str, str]:
         result = load(f"cells-{size}")
         whole, megahertz = result["units"]["All"], 1000 / result["period_ns"]
-        watts = rtl_watts(size)
-        every, arrays = area_at_28(size)
+        areas = whole["cells_mm2"], whole["memory_mm2"]
+
+        def at_both(value: float, at_28: float, digits: int) -> str:
+            return f"{at_28:,.{digits}f} ({value:,.{digits}f})"
+
+        logic, memories, every = (at_both(x, mm2_at(x, 45, 28), 2) for x in (*areas, sum(areas)))
+        watts = rtl_watts(size) if "head" in result else None
         return {
-            "Cells, mm²": f"{whole['cells_mm2']:.1f}",
-            "Memories, mm²": f"{whole['memory_mm2']:.1f}",
-            "Clock, MHz": f"{megahertz:.0f}",
-            "Watts at 500 MHz": f"{watts:.1f}",
-            "At 28 nm: MHz": f"{megahertz * 45 / 28:.0f}",
-            "At 28 nm: watts": f"{watts_at(watts, 45, 28):.1f}",
-            "At 28 nm: mm²": f"{every:.2f}",
-            "Its arrays alone": f"{arrays:.2f}",
-            "**The paper, mm² at 500 MHz**": f"{CHIPS['dynax-' + size].mm2}",
+            "Logic, mm²": logic,
+            "Memories, mm²": memories,
+            "In all, mm²": every,
+            "Highest clock, MHz": at_both(megahertz, megahertz * 45 / 28, 0),
+            "Power at 500 MHz, W": at_both(watts, watts_at(watts, 45, 28), 2)
+            if watts
+            else "not measured",
+            "The paper's area, mm²": f"{CHIPS['dynax-' + size].mm2}",
         }
 
     small, large = figures("s"), figures("l")
-    yield "", "DynaX-S", "DynaX-L"
+    yield "At 28 nm (at 45 nm)", "DynaX-S", "DynaX-L"
     yield from ((name, small[name], large[name]) for name in small)
+
+
+def units() -> Rows:
+    result = load("cells-s")
+    microseconds = result["cycles"] / 500
+    yield "DynaX-S at 45 nm", "Logic, mm²", "Memories, mm²", "µJ for the head"
+    for name, x in result["units"].items():
+        microjoules = microseconds * sum(value for key, value in x.items() if key.endswith("_w"))
+        yield name, f"{x['cells_mm2']:.3f}", f"{x['memory_mm2']:.3f}", f"{microjoules:.2f}"
+    yield "The simulator's estimate", "", "", f"{result['simulator_uj']:.2f}"
+
+
+def fpga() -> Rows:
+    result = load("fpga")
+    yield result["part"], "Used", "Available"
+    for name, x in result["resources"].items():
+        yield name[0].upper() + name[1:], f"{x['used']:,}", f"{x['available']:,}"
+    yield "Clock, MHz", f"{result['megahertz']:.0f}" if result["megahertz"] else "not routed", ""
 
 
 def adapted() -> Rows:
@@ -113,7 +148,10 @@ def adapted() -> Rows:
             yield tasks[task], methods[method], sparsity, *scores, *divergences
 
 
-TABLES = {table.__name__: table for table in (claims, energy, processor, cells, adapted)}
+TABLES = {
+    table.__name__: table
+    for table in (claims, energy, chips, schedules, arithmetic, cells, units, fpga, adapted)
+}
 
 
 def markdown(rows: Rows) -> str:

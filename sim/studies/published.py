@@ -28,7 +28,6 @@ SPEED_CLAIMS, ENERGY_CLAIMS = (1.99, 1.50), (5.16, 4.20)
 
 # The units of rtl/synthesize.py whose structure DynaX's authors give.
 ARRAY_UNITS = (
-    "Query pruning",
     "Prediction array",
     "Exponent and sums",
     "Top-N chains",
@@ -55,7 +54,7 @@ def area_at_28(size: str) -> tuple[float, float]:
 def rtl_watts(size: str) -> float:
     """At 45 nm and 500 MHz."""
     whole = load(f"cells-{size}")["units"]["All"]
-    return float(whole["clock_w"] + whole["data_w"] + whole["leakage_w"])
+    return float(whole["clock_w"] + whole["data_w"] + whole["memory_w"] + whole["leakage_w"])
 
 
 def by_watts() -> list[float]:

@@ -19,7 +19,7 @@ def main(path: Path) -> None:
         cycles = sim.simulate(design, layers[:1])["cycles"]
         print(f"{cycles:,} cycles: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:,} KiB")
     for name in sim.presets():
-        if name != "dynax-tiny":
+        if name not in ("dynax-tiny", "dynax-ecp5"):
             fresh = [sim.Activations(x.q, x.k, x.v, x.scale, x.causal) for x in layers]
             start = time.perf_counter()
             result = sim.simulate(sim.Design.load(name), fresh)

@@ -34,7 +34,7 @@ def test_every_preset_runs_on_its_own_pattern(preset, causal):
     errors = result["output_error"]
     assert (errors["against_dense"] < 1e-5) == (preset == "dense")
     if design.kind in ("dynax", "nm"):
-        assert 0 < errors["against_same_pattern"] < 2e-3
+        assert 0 < errors["against_same_pattern"] < 5e-3
 
 
 @pytest.mark.parametrize("name", ["bidirectional", "causal"])
@@ -50,9 +50,10 @@ def test_the_chip_agrees_with_the_library_on_real_heads(shared, name, preset):
         library = dynattn.select(
             q, k, is_causal=layer.causal, method="xm", predictor="quantized", **rule
         ).to_mask()
-        assert (chip != library).sum() < 0.01 * library.sum()
+        # A key exactly halfway between two levels goes up on the chip, and to even in the library.
+        assert (chip != library).sum() < 0.02 * library.sum()
         result = sim.simulate(design, [layer], accuracy=True)
-        assert result["output_error"]["against_same_pattern"] < 1e-3
+        assert result["output_error"]["against_same_pattern"] < 1e-2
 
 
 def test_layers_add_up_but_hardware_does_not():
@@ -107,7 +108,7 @@ def test_energy_is_events_times_the_table():
     flat = sim.EnergyTable("test", 64, {"multiply": {1: 1}, "add": {1: 10}, "sram": {1: 1}})
     layer = sim.Mask.from_array(np.eye(4, 8), head_size=8)
     picojoules = sim.simulate(sim.Design.load("dynax-tiny"), [layer], energy=flat)
-    assert picojoules["energy_by_unit_uj"]["dram"] * 1e6 == pytest.approx(24 * 8 * 16)
+    assert picojoules["energy_by_unit_uj"]["dram"] * 1e6 == pytest.approx(25 * 8 * 16)
     assert picojoules["energy_by_unit_uj"]["execute"] * 1e6 == pytest.approx(4 * (16 + 1) * 11)
 
 
@@ -118,8 +119,9 @@ def test_overheads_follow_time_cycles_and_work():
     table = dataclasses.replace(sim.EnergyTable.load(), overheads=costs)
     layer = sim.Mask.from_array(np.eye(4, 8), head_size=8)
     result = sim.simulate(design, [layer], energy=table)
-    # One block of 18 cycles: 8 PEs each pick one of 8 keys, and 4 rows one of 8 queries.
-    assert result["switched"]["execute"]["multiplexer_bits"] == 18 * (8 + 4) * 7 * 16
+    # One block of 25 cycles: 8 PEs each pick one of 8 keys and, for half of it, 4 rows one of 8
+    # queries.
+    assert result["switched"]["execute"]["multiplexer_bits"] == 25 * (8 + 4 / 2) * 7 * 12
 
     def total(group, part):
         return sum(unit[part] for unit in result[group].values())
@@ -127,7 +129,7 @@ def test_overheads_follow_time_cycles_and_work():
     gates, flip_flops, bits = (total("hardware", x) for x in ("gates", "flip_flops", "memory_bits"))
     expected = {
         "leakage": (4 * gates + 5 * flip_flops + 6 * bits) * 1e-9 * result["latency_us"],
-        "clock": flip_flops * result["cycles"] * 1e-6,
+        "clock": 1e-6 * total("switched", "register_bits"),
         "register": 2e-6 * total("switched", "register_bits"),
         "multiplexer": 3e-6 * total("switched", "multiplexer_bits"),
     }
@@ -141,6 +143,21 @@ def test_the_front_keeps_what_nothing_beats():
     points = [(3, 1), (1, 5), (2, 5), (2, 2), (4, 1), (1, 6)]
     best = sim.front({"latency_us": x, "energy_uj": y} for x, y in points)
     assert [(r["latency_us"], r["energy_uj"]) for r in best] == [(1, 5), (2, 2), (3, 1)]
+
+
+def test_the_front_counts_error_where_it_was_measured():
+    points = [(1, 1, 0.3), (2, 2, 0.1), (2, 3, 0.1), (3, 3, 0.2), (9, 9, 0.05)]
+    results = [
+        {"latency_us": x, "energy_uj": y, "output_error": {"against_dense": error}}
+        for x, y, error in points
+    ]
+    assert sim.front(results) == [results[0], results[1], results[4]]
+
+
+def test_grouped_heads_share_their_keys():
+    design = sim.Design.load("dynax-s")
+    grouped, alone = (sim.simulate(design, [activations(kv_heads=x)])["traffic"] for x in (2, 4))
+    assert alone["dram_read_bytes"] - grouped["dram_read_bytes"] == 2 * 2 * (2 * 100) * 128
 
 
 def test_a_timeline_holds_every_block_without_overlap():
@@ -186,4 +203,12 @@ def test_version_1_files_open(root):
     events = [("dram", 0), ("multiply", 128), ("add", 8), ("sram", 8192)]
     assert [table.picojoules(*event) for event in events] == pytest.approx([10, 2, 0.5, 0.5])
     result = sim.simulate(design, [sim.Mask.from_array(np.eye(40, 70))], energy=table)
-    assert result["energy_uj"] == pytest.approx(2.728156)  # it has no overheads, so none are added
+    assert result["energy_by_cause_uj"].keys() == {"add", "dram", "multiply", "sram"}
+    assert result["energy_by_unit_uj"]["dram"] == pytest.approx((1 + 80 + 140) * 1024 * 10e-6)
+
+
+def test_a_version_1_design_may_still_size_its_staging(tmp_path):
+    (tmp_path / "a.toml").write_text(
+        'version = 1\npreset = "sanger"\nstaging_strips = 6\narrays = 2'
+    )
+    assert sim.Design.load(tmp_path / "a.toml") == sim.Design.load("sanger").replace("a", arrays=2)

@@ -42,8 +42,7 @@ def test_the_studies_write_what_the_manual_reads(script):
     load, decoder, long = script("common").load, script("decoder"), head(200, 128, True)
     bert = script("bert_base").study(head(128, 64, False))
     assert shape(json.loads(json.dumps(bert))) == shape(load("bert"))
-    assert shape(decoder.run_chips(long)) == shape(load("decoder-chips")["8192"])
-    assert shape(decoder.time_cpu(long, 1)) == shape(load("decoder-cpu")["8192"])
+    assert shape(decoder.run_chips(long)) == shape(load("decoder")["8192"])
 
 
 def test_the_training_study_scores_nothing_that_it_trains_on(script, tmp_path):

@@ -34,7 +34,7 @@ scene scene_create(int64_t heads, int64_t rows, int64_t keys, int32_t head_size)
                                      .tile_rows = 1,
                                      .offsets = calloc((size_t)(heads * rows) + 1, sizeof(int64_t)),
                                      .indices = calloc(scores, sizeof(int32_t))};
-    return (scene){heads, rows, keys, head_size, 0, calloc(scores, 1), pattern};
+    return (scene){heads, rows, keys, head_size, 0, calloc(scores, 1), pattern, 1};
 }
 
 void scene_destroy(scene *self) {
@@ -65,7 +65,7 @@ dynattn_sim_workload scene_workload(scene *self) {
         offsets[row + 1] = count;
     }
     return (dynattn_sim_workload){sizeof(dynattn_sim_workload), &self->pattern, self->head_size,
-                                  self->causal};
+                                  self->causal, self->group};
 }
 
 dynattn_sim_report *simulate(const dynattn_sim_design *design, scene *self) {

@@ -24,6 +24,7 @@ typedef struct scene {
     int32_t head_size, causal;
     uint8_t *mask;
     dynattn_pattern pattern;
+    int64_t group;
 } scene;
 
 scene scene_create(int64_t heads, int64_t rows, int64_t keys, int32_t head_size);

@@ -50,7 +50,7 @@ static void fill(float *values, int64_t count, double peak, uint64_t *seed) {
     }
 }
 
-/* A score's 8 fraction bits leave a weight within 0.3%, and values are within 1 of zero. */
+/* Scores reach about 40, where 12-bit elements move a weight by 1%. Values are within 1 of zero. */
 TEST(output_is_close_to_float64) {
     uint64_t seed = 3;
     for (int trial = 0; trial < 100; trial++) {
@@ -65,7 +65,7 @@ TEST(output_is_close_to_float64) {
         for (int64_t i = 0; i < rows * SIZE; i++) {
             const double error =
                 b.output[i] * b.head.output_scale - exact_output(&b, i / SIZE, i % SIZE);
-            assert_true(fabs(error) < 0.003);
+            assert_true(fabs(error) < 0.01);
         }
         for (int64_t i = 0; trial % 2 && i < rows * keys; i++) {
             assert_false(b.mask[i] && i % keys > i / keys + keys - rows);
@@ -111,8 +111,29 @@ TEST(one_key_gives_its_value) {
     run_chip(design, &b, 2, 1, true); /* the first row sees nothing */
     for (int64_t i = 0; i < SIZE; i++) {
         assert_int_equal(b.output[i], 0);
-        assert_true(abs(b.output[SIZE + i] - b.v16[i]) <= 1);
+        assert_true(abs(b.output[SIZE + i] - b.v16[i]) <= 16); /* one unit of 12 bits */
     }
+    dynattn_sim_design_destroy(design);
+}
+
+/* A sink takes half of the weight and has no value, and each other key has 2^-13 of it. */
+TEST(many_light_keys_beside_a_sink_are_not_lost) {
+    enum { LONG = 8193 };
+    static float k[LONG], v[LONG];
+    static int16_t k16[LONG], v16[LONG];
+    static uint8_t mask[LONG];
+    for (int key = 0; key < LONG; key++) {
+        k[key] = key == 0 ? 13 * logf(2) : 0;
+        v[key] = key == 0 ? 0 : 1;
+        mask[key] = key == 0 || key >= 4; /* those in the sink's own slot would vanish */
+    }
+    const float q = 1;
+    int16_t q16, output;
+    dynattn_sim_design *design = free_design("dynax-s");
+    dynattn_sim_head head = {sizeof head, 1, LONG, 1, .q = &q16, .k = k16, .v = v16};
+    assert_ok(dynattn_sim_quantize(design, &q, k, v, 1, &head));
+    assert_ok(dynattn_sim_execute(design, &head, mask, &output));
+    assert_true(fabs(output * head.output_scale - 0.5) < 0.01);
     dynattn_sim_design_destroy(design);
 }
 
@@ -120,6 +141,10 @@ TEST(inputs_out_of_range_are_refused) {
     dynattn_sim_design *design = free_design("dynax-s"), *other = free_design("sanger");
     bench b = {.q = {1e4F}, .k = {1e4F}};
     assert_int_equal(quantize(design, &b, 1, 1, false), DYNATTN_UNSUPPORTED);
+    b.q[0] = b.k[0] = b.q[1] = b.k[1] = 30; /* each product fits, but their sum would saturate */
+    assert_int_equal(quantize(design, &b, 1, 1, false), DYNATTN_UNSUPPORTED);
+    b.k[1] = -30;
+    assert_ok(quantize(design, &b, 1, 1, false));
     b.q[0] = NAN;
     assert_int_equal(quantize(design, &b, 1, 1, false), DYNATTN_INVALID);
     b.q[0] = b.k[0] = 0;

@@ -37,7 +37,7 @@ TEST(bad_parameters_are_named) {
                  {"dynax-s", "window_rows", 100},
                  {"dynax-s", "query_pruning", 3},
                  {"dynax-s", "threshold_low", 2},
-                 {"dynax-s", "block_span", 7},
+                 {"dynax-s", "block_span", 17},
                  {"dynax-s", "buffer_kib", 8},
                  {"dsa", "array_rows", 65},
                  {"dsa-coupled", "predict_columns", 65}};
@@ -52,7 +52,13 @@ TEST(bad_parameters_are_named) {
         assert_null(report);
         dynattn_sim_design_destroy(design);
     }
-    dynattn_sim_design *design;
+    dynattn_sim_design *design = free_design("dynax-s");
+    dynattn_sim_report *report;
+    set(design, "buffer_kib", 14);
+    set(design, "query_banks", 1);
+    head.pattern.keys = 65;
+    assert_names(dynattn_sim_run(design, &work, NULL, NULL, &report), "query_banks");
+    dynattn_sim_design_destroy(design);
     assert_names(dynattn_sim_design_create("dynax-m", &design), "dynax-m");
     scene_destroy(&head);
 }
@@ -62,11 +68,13 @@ TEST(bad_workloads_are_named) {
     const int64_t offsets[] = {0, 2};
     int32_t indices[] = {3, 3};
     dynattn_pattern pattern = {sizeof pattern, 1, 1, 1, 8, 1, offsets, indices, NULL, NULL};
-    dynattn_sim_workload work = {sizeof work, &pattern, 64, 0};
+    dynattn_sim_workload work = {sizeof work, &pattern, 64, 0, 1};
     dynattn_sim_report *report;
     assert_names(dynattn_sim_run(design, &work, NULL, NULL, &report), "ascend");
     indices[1] = 8;
     assert_names(dynattn_sim_run(design, &work, NULL, NULL, &report), "below 8");
+    work.group = 2;
+    assert_names(dynattn_sim_run(design, &work, NULL, NULL, &report), "group");
     pattern.rows = 0;
     assert_names(dynattn_sim_run(design, &work, NULL, NULL, &report), "rows");
     work.head_size = 0;

@@ -18,10 +18,9 @@ static dynattn_sim_design *random_design(const char *preset, uint64_t *seed) {
         int64_t lowest, highest;
     } ranges[] = {{"dram_gb_per_s", 1, 30},
                   {"dram_latency", 0, 30},
-                  {"buffer_kib", 1, 6},
-                  {"staging_strips", 1, 3},
+                  {"buffer_kib", 3, 6},
                   {"window_rows", 1, 24},
-                  {"query_banks", 1, 3},
+                  {"query_banks", 2, 3},
                   {"output_banks", 1, 2},
                   {"block_queue", 1, 4},
                   {"arrays", 1, 4},
@@ -104,7 +103,6 @@ TEST(every_kept_score_is_executed_once) {
     for (int trial = 0; trial < 4 * TRIALS; trial++) {
         const bool sanger = trial % 4 == 0;
         dynattn_sim_design *design = random_design(sanger ? "sanger" : "dynax-s", &seed);
-        set(design, "buffer_kib", 64);
         scene heads = random_scene(&seed);
         const int64_t kept = visible_kept(&heads), blocks = measure(design, &heads, "blocks");
         audit seen = {.heads = &heads,
@@ -166,8 +164,7 @@ static void check_run(const dynattn_sim_design *design, scene *heads) {
     const int64_t bytes = sum_of(report, "traffic.dram_");
     assert_true(cycles * sum_of(report, "multipliers.execute") >= executed * 2 * heads->head_size);
     assert_true(cycles * get(design, "dram_gb_per_s") * 1000 >= bytes * get(design, "clock_mhz"));
-    assert_true(bytes >= heads->heads * (2 * heads->rows + heads->keys) * heads->head_size * 2 ||
-                strcmp(dynattn_sim_design_kind(design), "dsa") == 0);
+    assert_true(bytes >= heads->heads * (2 * heads->rows + heads->keys) * heads->head_size * 2);
     assert_true(sum_of(report, "places.offered") >= sum_of(report, "places.fewest"));
     dynattn_sim_report_destroy(report);
 }
@@ -194,7 +191,7 @@ TEST(a_tile_runs_as_its_rows) {
     const int64_t offsets[] = {0, 3, 6, 9};
     const int32_t indices[] = {3, 4, 5, 3, 4, 5, 3, 4, 5};
     const dynattn_pattern tiles = {sizeof tiles, 1, 1, 10, 10, 4, offsets, indices, NULL, NULL};
-    const dynattn_sim_workload work = {sizeof work, &tiles, 8, 1};
+    const dynattn_sim_workload work = {sizeof work, &tiles, 8, 1, 1};
     dynattn_sim_report *report;
     assert_ok(dynattn_sim_run(design, &work, NULL, NULL, &report));
     assert_int_equal(dynattn_sim_counter(report, "kept"), 1 + 2 + 5 * 3);

@@ -23,26 +23,30 @@ TEST(one_dynax_block) {
     scene head = scene_create(1, 4, 8, 8);
     keep_everywhere(&head, 0, 2);
     dynattn_sim_report *report = simulate(design, &head);
-    const int64_t load = 4, predict = 8 + 8 + (4 + 4 + 4), select = 1 + 1, schedule = 4;
-    const int64_t execute = 2 * 8 + 2, divide = 20 + 4 * 2;
-    const int64_t cycles = load + predict + select + schedule + execute + divide;
+    /* Three cycles to size and admit the job, its scales, and its queries. */
+    const int64_t load = 3 + 1 + 4, predict = 1 + 1 + 8, select = 4 + 4 + 5, schedule = 1 + 5 + 4;
+    const int64_t execute = 1 + 8 + 7 + 1 + 8, merge = 8, divide = 19 + 8, send = 2 + 4;
+    const int64_t cycles = load + predict + select + schedule + execute + merge + divide + send;
     assert_int_equal(dynattn_sim_counter(report, "cycles"), cycles);
     assert_int_equal(dynattn_sim_counter(report, "busy"), execute);
-    assert_int_equal(dynattn_sim_counter(report, "stalls.memory"), 2 * load);
+    assert_int_equal(dynattn_sim_counter(report, "stalls.select"), 2 * select);
     assert_int_equal(dynattn_sim_counter(report, "units.predict.busy"), predict);
-    assert_int_equal(dynattn_sim_counter(report, "stalls.drain"), execute + 2 * divide);
-    assert_int_equal(dynattn_sim_counter(report, "traffic.dram_read_bytes"), (4 + 8 + 8) * 16);
+    assert_int_equal(dynattn_sim_counter(report, "stalls.schedule"), 2 * schedule + execute);
+    assert_int_equal(dynattn_sim_counter(report, "stalls.drain"), 2 * (merge + divide + send));
+    assert_int_equal(dynattn_sim_counter(report, "traffic.dram_read_bytes"), (1 + 4 + 8 + 8) * 16);
     assert_int_equal(dynattn_sim_counter(report, "traffic.dram_write_bytes"), 4 * 16);
-    assert_int_equal(events(report, "dram", "dram", 0), 24 * 16 * 8);
+    assert_int_equal(events(report, "dram", "dram", 0), 25 * 16 * 8);
     assert_int_equal(events(report, "predict", "multiply", 4 * 4), 4 * 8 * 4);
-    assert_int_equal(events(report, "execute", "multiply", 16 * 16), 8 * 2 * 8);
-    /* Four rows hold one group: 4 indices of 3 bits and a 30-bit sum, or 8 estimates of 10. */
-    assert_int_equal(dynattn_sim_counter(report, "predictor_bits.two_step"), 4 * (4 * 3 + 30));
-    assert_int_equal(dynattn_sim_counter(report, "predictor_bits.one_step"), 4 * 8 * 10);
+    assert_int_equal(events(report, "execute", "multiply", 12 * 12), 8 * 2 * 8);
+    /* A window's rows hold one group: 4 indices of 3 bits and a 30-bit sum, or 8 estimates of 10.
+     */
+    assert_int_equal(dynattn_sim_counter(report, "predictor_bits.two_step"), 8 * (4 * 3 + 30));
+    assert_int_equal(dynattn_sim_counter(report, "predictor_bits.one_step"), 8 * 8 * 10);
     dynattn_sim_report_destroy(report);
 
-    set(design, "dram_latency", 7); /* once in, once out */
-    assert_int_equal(measure(design, &head, "cycles"), cycles + 2 * 7);
+    /* Each of four requests waits, and so does the output. The values had 6 cycles to spare. */
+    set(design, "dram_latency", 7);
+    assert_int_equal(measure(design, &head, "cycles"), cycles + 5 * 7 - 6);
     scene_destroy(&head);
     dynattn_sim_design_destroy(design);
 }
@@ -79,29 +83,38 @@ TEST(a_slow_channel_sets_the_pace) {
     scene heads = scene_create(6, 128, 128, 64);
     keep_everywhere(&heads, 0, 4);
     set(design, "dram_gb_per_s", 1); /* two bytes a cycle */
-    const int64_t bound = 6 * 4 * 128 * 128 / 2;
+    const int64_t bound = 6 * (1 + 4 * 128) * 128 / 2;
     assert_int_equal(measure(design, &heads, "bounds.bandwidth"), bound);
-    assert_in_range(measure(design, &heads, "cycles"), bound, bound + bound / 100);
+    assert_in_range(measure(design, &heads, "cycles"), bound, bound + bound / 50);
     scene_destroy(&heads);
     dynattn_sim_design_destroy(design);
 }
 
-TEST(a_small_buffer_fetches_again) {
-    dynattn_sim_design *design = free_design("dynax-s");
+TEST(a_long_head_goes_by_in_pages) {
+    dynattn_sim_design *design = free_design("dynax-s"), *salo = free_design("salo2");
     scene head = scene_create(1, 256, 512, 64);
     keep_everywhere(&head, 0, 512);
-    const int64_t row = 128, queries = 256 * row;
-    assert_int_equal(measure(design, &head, "traffic.dram_read_bytes"), queries + 2 * 512 * row);
-    /* 54 KiB of staging, 16 of narrow keys, and 32 for 128 keys with their values. Every key comes
-     * once for the predictor, and the other 384 come with their values in both windows. */
-    set(design, "buffer_kib", 54 + 16 + 32);
-    assert_int_equal(measure(design, &head, "traffic.dram_read_bytes"),
-                     queries + (512 + 128 + 2 * 2 * 384) * row);
-    /* Staging alone: all keys for each of 8 bands, and keys and values for each window. */
-    set(design, "buffer_kib", 54);
-    assert_int_equal(measure(design, &head, "traffic.dram_read_bytes"),
-                     queries + (8 + 2 * 2) * 512 * row);
+    const int64_t row = 128, once = (1 + 256) * row, sweep = 2 * 512 * row;
+    assert_int_equal(measure(design, &head, "traffic.dram_read_bytes"), once + sweep);
+    assert_int_equal(measure(design, &head, "units.predict.busy"), 2 * (1 + 4 * (1 + 512)));
+    /* With room for 256 keys, two windows take three sweeps of four pages, and each is predicted
+     * twice. SALO2 needs no totals, so it takes two sweeps. */
+    set(design, "buffer_kib", 56);
+    set(salo, "buffer_kib", 56);
+    assert_int_equal(measure(design, &head, "traffic.dram_read_bytes"), once + 3 * sweep);
+    assert_int_equal(measure(design, &head, "units.predict.busy"), 12 + 2 * 2 * 4 * 4 * (1 + 128));
+    assert_int_equal(measure(salo, &head, "traffic.dram_read_bytes"), once + 2 * sweep);
     scene_destroy(&head);
+    dynattn_sim_design_destroy(design);
+    dynattn_sim_design_destroy(salo);
+}
+
+TEST(grouped_heads_load_their_keys_once) {
+    dynattn_sim_design *design = free_design("dynax-tiny");
+    scene heads = scene_create(6, 4, 40, 8);
+    heads.group = 3;
+    assert_int_equal(measure(design, &heads, "traffic.dram_read_bytes"), (6 * 5 + 2 * 80) * 16);
+    scene_destroy(&heads);
     dynattn_sim_design_destroy(design);
 }
 
@@ -125,7 +138,7 @@ TEST(a_coupled_array_does_one_thing_at_a_time) {
     dynattn_sim_design *design = free_design("dsa-coupled");
     scene heads = scene_create(4, 256, 256, 64);
     keep_everywhere(&heads, 0, 32);
-    const int64_t predict = 4 * 2 * 4 * 192, execute = 4 * 256 * 32 * 2 * 64 / 512;
+    const int64_t predict = 4 * 2 * (1 + 4 * 192), execute = 4 * 256 * 32 * 2 * 64 / 512;
     assert_int_equal(measure(design, &heads, "units.predict.busy"), predict);
     assert_true(measure(design, &heads, "cycles") >= predict + execute);
     set(design, "coupled", 0);
@@ -193,18 +206,20 @@ TEST(sanger_agrees_with_its_authors) {
     dynattn_sim_design_destroy(design);
 }
 
-/* At 12.5% density both of DynaX-S's stages are near their closed forms, and the slower rules. */
+/* The predictor sets the pace at 1% density, and the arrays at 12.5% and 25%. */
 TEST(dynax_agrees_with_the_closed_form) {
     dynattn_sim_design *design = free_design("dynax-s");
     scene heads = scene_create(12, 512, 512, 64);
+    keep_everywhere(&heads, 0, 4);
+    assert_within((double)measure(design, &heads, "cycles"), 12 * 16 * 513, 0.05);
     for (int64_t key = 0; key < 512; key += 32) {
         keep_everywhere(&heads, key, key + 4);
     }
-    assert_within((double)measure(design, &heads, "cycles"), 12 * 16 * (512 + 64 + 32 + 32), 0.05);
+    assert_within((double)measure(design, &heads, "cycles"), 12 * 256 * 139 / 4.0, 0.05);
     for (int64_t key = 0; key < 512; key += 32) {
         keep_everywhere(&heads, key, key + 8);
     }
-    assert_within((double)measure(design, &heads, "cycles"), 12 * 512 * 130 / 4.0, 0.05);
+    assert_within((double)measure(design, &heads, "cycles"), 12 * 512 * 139 / 4.0, 0.05);
     scene_destroy(&heads);
     dynattn_sim_design_destroy(design);
 }

@@ -1,9 +1,12 @@
 """Cycle-level simulation of sparse attention accelerators. See docs/simulator.md."""
 
-from ._design import Design, presets, sweep, unknown_key
+from ._design import SELECTION_KEYS, Design, presets, sweep, unknown_key
 from ._energy import EnergyTable
-from ._layers import SELECTION_KEYS, Activations, Layer, Mask, library_rule
-from ._run import Result, conditions, front, multipliers, simulate
+from ._equalize import equalize_error, equalize_hardware
+from ._layers import Activations, Layer, Mask
+from ._results import Result, conditions, front, front_measures, multipliers
+from ._rules import Rule
+from ._run import Run, simulate
 from ._timeline import Timeline
 
 __all__ = [
@@ -14,10 +17,14 @@ __all__ = [
     "Layer",
     "Mask",
     "Result",
+    "Rule",
+    "Run",
     "Timeline",
     "conditions",
+    "equalize_error",
+    "equalize_hardware",
     "front",
-    "library_rule",
+    "front_measures",
     "multipliers",
     "presets",
     "simulate",

@@ -1,59 +1,42 @@
-"""Attention in DynaX's own fixed-point arithmetic."""
+"""Attention in DynaX's own fixed-point arithmetic, and patterns put together head by head."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._binding import Pattern
 from .._binding.libraries import simulator
 from ._design import Design
-
-Floats = NDArray[np.float32]
-
-
-def _run_heads(
-    design: Design, q: Any, k: Any, v: Any, scale: float | None, causal: bool, output: Floats | None
-) -> Iterator[NDArray[np.bool_]]:
-    """Yields each head's mask, which the next overwrites, and fills `output` if given."""
-    (batch, heads, rows, size), keys = q.shape, k.shape[2]
-    mask = np.empty((rows, keys), bool)
-    units = None if output is None else np.empty((rows, size), np.int16)
-    handle, factor = design._handle(), math.nan if scale is None else scale
-    for item, number in np.ndindex(batch, heads):
-        shared = item, number * k.shape[1] // heads
-        floats = tuple(
-            np.ascontiguousarray(x, np.float32) for x in (q[item, number], k[shared], v[shared])
-        )
-        worth = simulator().run_head(
-            handle, (rows, keys, size), floats, factor, causal, mask, units
-        )
-        if output is not None and units is not None:
-            output[item, number] = units * worth
-        yield mask
+from ._rules import Head
 
 
-def pattern_of_heads(masks: Iterator[NDArray[np.bool_]], shape: tuple[int, ...]) -> Pattern:
-    """Gathers a pattern of `[..., rows, keys]` with one head's mask in memory at a time."""
-    counts, indices = [np.zeros(1, np.int64)], []
-    for mask in masks:
-        one = Pattern.from_mask(mask)
-        counts.append(np.diff(one.offsets))
-        indices.append(one.indices)
-    heads, rows, keys = (1, *shape)[-3:]
-    return Pattern(
-        (math.prod(shape[:-3]), heads, rows, keys),
-        1,
-        np.concatenate(counts).cumsum(),
-        np.concatenate(indices),
+def run_on_chip(design: Design, head: Head, mask: Any = None, output: Any = None) -> Any:
+    """Gives the mask of a "dynax" or "nm" design, unless one is given, and fills any `output`."""
+    (rows, size), keys, selects = head.q.shape, len(head.k), mask is None
+    mask = np.empty((rows, keys), bool) if selects else np.ascontiguousarray(mask)
+    words = None if output is None else np.empty((rows, size), np.int16)
+    operands, sizes = (head.q, head.k, head.v), (rows, keys, size)
+    worth = simulator().run_head(
+        design._handle(), sizes, operands, head.scale, head.causal, selects, mask, words
     )
+    if words is not None:
+        output[:] = words * worth
+    return mask
 
 
-def chip_select(
-    design: Design, q: Any, k: Any, v: Any, scale: float | None, causal: bool, output: Floats | None
-) -> Pattern:
-    """The pattern that a "dynax" or "nm" design keeps. Fills `output` too, if given."""
-    masks = _run_heads(design, q, k, v, scale, causal, output)
-    return pattern_of_heads(masks, (*q.shape[:3], k.shape[2]))
+def join_heads(patterns: Iterable[Pattern], batch: int) -> Pattern:
+    """From the pattern of each head of each item. They have one shape and one height of tile."""
+    heads = list(patterns)
+    counts = np.concatenate([[0], *(np.diff(x.offsets) for x in heads)])
+    multipliers = None
+    if any(x.multipliers is not None for x in heads):
+        parts = [np.ones(len(x.indices)) if x.multipliers is None else x.multipliers for x in heads]
+        multipliers = np.concatenate(parts, dtype=np.float32)
+    return Pattern(
+        (batch, len(heads) // batch, *heads[0].shape[2:]),
+        heads[0].tile_rows,
+        counts.cumsum(dtype=np.int64),
+        np.concatenate([x.indices for x in heads]),
+        multipliers,
+    )

@@ -6,14 +6,17 @@ import difflib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .._binding.libraries import simulator
 from .._formats.stored import DESIGN
+from ._rules import Rule
 
 MAX_SWEEP_POINTS = 10_000
+# They only choose the pattern, so they do nothing to a mask or beside a rule.
+SELECTION_KEYS = ("threshold_high", "threshold_low", "threshold", "density")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Design:
     preset: str
     kind: str
     parameters: Mapping[str, float]
+    rule: Rule | None = field(default=None, kw_only=True)
+    """Chooses the pattern in place of the design's own rule."""
 
     @staticmethod
     def load(name: str | Path) -> Design:
@@ -36,6 +41,9 @@ class Design:
             raise ValueError(f"design '{name}' is neither a file nor one of {', '.join(presets())}")
         with DESIGN.reading_toml(path) as table:
             preset, title = table.pop("preset", None), table.pop("name", path.stem)
+            # Version 1 staged a long head's keys in this many strips. They now go by in pages of
+            # half the buffer, which leaves nothing to size.
+            table.pop("staging_strips", None)
             if preset not in presets():
                 given = "" if preset is None else f", not {preset!r}"
                 raise ValueError(f"preset must be one of {', '.join(presets())}{given}")
@@ -45,13 +53,41 @@ class Design:
         """A checked copy with other parameters."""
         return self._changed(self.name if name is None else name, changes)
 
+    def with_rule(self, rule: Rule) -> Design:
+        """This hardware, executing what `rule` keeps. It still pays for its own predictor."""
+        name = f"{rule.name} on {self.name}"
+        return Design(name, self.preset, self.kind, self.parameters, rule=rule)
+
+    def method_options(self, keys: int = 0) -> dict[str, Any]:
+        """The options under which `dynattn.attention` follows this design's own rule, in f32.
+
+        DSA's learned predictor needs training, so a 4-bit estimate stands in for it; it keeps a
+        share of the `keys` in a row.
+        """
+        settings = self.parameters
+        if self.kind == "dense":
+            return {"method": "dense"}
+        options: dict[str, Any] = {"predictor": "quantized", "bits": settings["predict_bits"]}
+        options["query_pruning"] = settings.get("query_pruning", 1)
+        if self.kind == "sanger":
+            return options | {"method": "sanger", "threshold": settings["threshold"]}
+        if self.kind == "dsa":
+            return options | {"method": "topk", "top_k": max(1, round(settings["density"] * keys))}
+        if self.kind == "salo":
+            return options | {"method": "salo"}
+        options |= {"method": "nm", "m": settings["m"], "n": settings["n"]}
+        if self.kind == "dynax":
+            thresholds = settings["threshold_high"], settings["threshold_low"]
+            options |= {"method": "xm", "thresholds": thresholds}
+        return options
+
     def _changed(self, name: str, changes: Mapping[str, object]) -> Design:
         parameters = dict(self.parameters)
         for key, value in changes.items():
             if key not in parameters:
                 raise ValueError(unknown_key(key, [self]))
             parameters[key] = _number(key, value)
-        changed = Design(name, self.preset, self.kind, parameters)
+        changed = Design(name, self.preset, self.kind, parameters, rule=self.rule)
         changed._handle()
         return changed
 

@@ -96,5 +96,5 @@ class EnergyTable:
                 else:  # a nanowatt for a microsecond is a femtojoule
                     nanowatts = count * self.overheads[_LEAKING[part]]
                     yield unit, "leakage", nanowatts * cycles / clock_mhz / 1000
-                if part == "flip_flops":
-                    yield unit, "clock", count * cycles * self.overheads["clock"]
+                if part == "register_bits":  # clocks are gated, so only these are clocked
+                    yield unit, "clock", count * self.overheads["clock"]

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .._binding import Pattern, attention, execute, select
-from ._chip import chip_select, pattern_of_heads
-from ._design import Design
+from .._binding import Pattern, attention, execute
+from ._chip import join_heads, run_on_chip
+from ._design import SELECTION_KEYS, Design
+from ._rules import Head
 
-# They only choose the pattern, so they do nothing to a mask.
-SELECTION_KEYS = ("threshold_high", "threshold_low", "threshold", "density")
 _PREDICTOR_KEYS = ("predict_bits", "query_pruning", "m", "n")
-_ON_CHIP = ("dynax", "nm")
+_ON_CHIP = ("dynax", "nm")  # the kinds whose arithmetic is modelled
+_PLAIN_KEYWORDS = ("scale", "enable_gqa", "is_causal", "alignment")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,8 @@ class Mask:
     pattern: Pattern
     head_size: int = 64
     causal: bool = False
+    group: int = field(default=1, kw_only=True)
+    """How many consecutive heads share their keys and values."""
 
     @staticmethod
     def from_array(mask: Any, head_size: int = 64, causal: bool = False) -> Mask:
@@ -35,9 +39,12 @@ class Mask:
                 f"not {mask.dtype} {list(mask.shape)}"
             )
         heads = (_kept(mask[index], causal) for index in np.ndindex(mask.shape[:-2]))
-        return Mask(pattern_of_heads(heads, mask.shape), head_size, causal)
+        pattern = join_heads(map(Pattern.from_mask, heads), math.prod(mask.shape[:-3]))
+        return Mask(pattern, head_size, causal)
 
     def pattern_for(self, design: Design) -> Pattern:
+        if design.rule:
+            raise ValueError(f"{design.rule.name} needs activations; a mask is already a pattern")
         return self.pattern
 
 
@@ -68,7 +75,8 @@ class Activations:
     """One layer's inputs, from which each design picks its own pattern.
 
     They are NumPy arrays: q is `[B, H, Lq, D]`, and k and v are `[B, Hkv, Lk, D]` with Hkv dividing
-    H. No `scale` means 1 / √D. With `causal` the last query is at the last key.
+    H. No `scale` means 1 / √D. With `causal` the last query is at the last key. As on the chip,
+    each head has scales of its own, so its pattern does not depend on the heads beside it.
     """
 
     q: Any
@@ -76,6 +84,10 @@ class Activations:
     v: Any
     scale: float | None = None
     causal: bool = False
+    name: str = field(default="", kw_only=True)
+    """The attention module's, which a profile needs."""
+    heads: Sequence[int] | None = field(default=None, kw_only=True)
+    """The heads' numbers in that module, if these are not all of them."""
     _last: tuple[object, Pattern] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -83,76 +95,101 @@ class Activations:
         if not all(np.isfinite(operand).all() for operand in (self.q, self.k, self.v)):
             raise ValueError("q, k and v must be finite")
 
+    @staticmethod
+    def from_call(call: Any) -> Activations:
+        """From the `dynattn.hf.AttentionCall` that `watch` shows, if a chip could run it."""
+        problem = call.problem
+        for name, value in problem.items():
+            is_idle = value is None or (name == "window" and value == (None, None))
+            if name not in _PLAIN_KEYWORDS and not is_idle:
+                raise ValueError(f"{call.layer} needs `{name}`, which no simulated chip has")
+        q, k, v = (x.detach().float().numpy() for x in (call.query, call.key, call.value))
+        causal = bool(problem.get("is_causal"))
+        if causal and problem.get("alignment") != "bottom_right":  # the later keys are empty slots
+            k, v = k[:, :, : q.shape[2]], v[:, :, : q.shape[2]]
+        return Activations(q, k, v, problem.get("scale"), causal, name=call.layer)
+
     @property
     def head_size(self) -> int:
         return int(self.q.shape[3])
 
+    @property
+    def group(self) -> int:
+        return int(self.q.shape[1] // self.k.shape[1])
+
     def pattern_for(self, design: Design) -> Pattern:
-        """What the design's own rule keeps. A sweep of other parameters reuses the last answer."""
+        """What the design's rule keeps. A sweep of other parameters reuses the last answer."""
         if self._last is None or self._last[0] != _rule_of(design):
-            self._last = _rule_of(design), self._select(design)
+            patterns = (_select(design, head) for head in self._heads())
+            self._last = _rule_of(design), join_heads(patterns, len(self.q))
         return self._last[1]
 
     def output_for(self, design: Design) -> Any:
         """Attention in the chip's arithmetic where that is modelled, else exact on its pattern."""
-        if design.kind not in _ON_CHIP:
-            return execute(*self._floats(), self.pattern_for(design), **self._problem())
+        pattern = self.pattern_for(design)
+        if not self._is_on_chip(design):
+            return execute(*self._floats(), pattern, **self._problem())
         output = np.empty(self.q.shape, np.float32)
-        pattern = chip_select(design, self.q, self.k, self.v, self.scale, self.causal, output)
-        self._last = _rule_of(design), pattern
+        heads = zip(self._heads(), output.reshape(-1, *output.shape[2:]), strict=True)
+        for number, (head, rows) in enumerate(heads):
+            run_on_chip(design, head, _mask_of(pattern, number), rows)
         return output
 
-    def _squared_errors(self, design: Design) -> dict[str, float]:
+    def _is_on_chip(self, design: Design) -> bool:
+        """The chip cannot weight a sampled key, so such a pattern is executed in f32."""
+        weights = self.pattern_for(design).multipliers
+        return design.kind in _ON_CHIP and (weights is None or bool((weights == 1).all()))
+
+    def _squared_errors(self, design: Design, output: Any) -> dict[str, float]:
         """Of the output against the library's in f32; "reference" is dense attention's size."""
-        output = self.output_for(design)
         dense = attention(*self._floats(), method="dense", **self._problem())
         differences = {"reference": dense, "against_dense": output - dense}
-        if design.kind in _ON_CHIP:
+        if self._is_on_chip(design):
             same = execute(*self._floats(), self.pattern_for(design), **self._problem())
             differences["against_same_pattern"] = output - same
         return {name: float(np.square(x, dtype=float).sum()) for name, x in differences.items()}
 
     def _floats(self) -> tuple[Any, Any, Any]:
-        q, k, v = (np.asarray(x, np.float32) for x in (self.q, self.k, self.v))
+        q, k, v = (np.ascontiguousarray(x, np.float32) for x in (self.q, self.k, self.v))
         return q, k, v
 
     def _problem(self) -> dict[str, Any]:
         layout = {"is_causal": self.causal, "alignment": "bottom_right", "enable_gqa": True}
         return {"scale": self.scale, **layout}
 
-    def _select(self, design: Design) -> Pattern:
+    def _heads(self) -> Iterator[Head]:
         q, k, v = self._floats()
-        (batch, heads, rows, _), keys = q.shape, k.shape[2]
-        if design.kind in _ON_CHIP:
-            return chip_select(design, q, k, v, self.scale, self.causal, None)
-        if design.kind == "dense":
-            height = min(rows, 256)
-            tiles = batch * heads * -(-rows // height)
-            every = np.tile(np.arange(keys, dtype=np.int32), tiles)
-            return Pattern((batch, heads, rows, keys), height, np.arange(tiles + 1) * keys, every)
-        return select(q, k, **self._problem(), **library_rule(design, keys))
+        scale = 1 / math.sqrt(self.head_size) if self.scale is None else self.scale
+        for item, head in np.ndindex(q.shape[:2]):
+            shared, number = (item, head // self.group), self.heads[head] if self.heads else head
+            yield Head(q[item, head], k[shared], v[shared], scale, self.causal, self.name, number)
 
 
 def _rule_of(design: Design) -> object:
-    return design.kind, [design.parameters.get(key) for key in SELECTION_KEYS + _PREDICTOR_KEYS]
+    keys = SELECTION_KEYS + _PREDICTOR_KEYS
+    return design.rule or (design.kind, [design.parameters.get(key) for key in keys])
 
 
-def library_rule(design: Design, keys: int = 0) -> dict[str, Any]:
-    """The options under which the library selects as a sparse design does. DSA's needs `keys`."""
-    settings = design.parameters
-    rule: dict[str, Any] = {"predictor": "quantized", "bits": settings["predict_bits"]}
-    rule["query_pruning"] = settings.get("query_pruning", 1)
+def _select(design: Design, head: Head) -> Pattern:
+    rows, keys = len(head.q), len(head.k)
+    if design.rule:
+        return design.rule.choose(head)
     if design.kind in _ON_CHIP:
-        rule |= {"method": "nm", "m": settings["m"], "n": settings["n"]}
-        if design.kind == "dynax":
-            thresholds = settings["threshold_high"], settings["threshold_low"]
-            rule |= {"method": "xm", "thresholds": thresholds}
-        return rule
-    if design.kind == "sanger":
-        return rule | {"method": "sanger", "threshold": settings["threshold"]}
-    if design.kind == "dsa":  # its learned predictor needs the layer's input, and training
-        return rule | {"method": "topk", "top_k": max(1, round(settings["density"] * keys))}
-    return rule | {"method": "salo"}
+        return Pattern.from_mask(run_on_chip(design, head))
+    if design.kind != "dense":
+        return head.select(**design.method_options(keys))
+    tiles = -(-rows // (height := min(rows, 256)))
+    every = np.tile(np.arange(keys, dtype=np.int32), tiles)
+    return Pattern((1, 1, rows, keys), height, np.arange(tiles + 1) * keys, every)
+
+
+def _mask_of(pattern: Pattern, head: int) -> Any:
+    """One head's, counted over the batch."""
+    tiles = -(-pattern.shape[2] // pattern.tile_rows)
+    offsets = pattern.offsets[head * tiles : (head + 1) * tiles + 1]
+    indices = pattern.indices[offsets[0] : offsets[-1]]
+    alone = Pattern((1, 1, *pattern.shape[2:]), pattern.tile_rows, offsets - offsets[0], indices)
+    return alone.to_mask()[0, 0]
 
 
 Layer = Mask | Activations

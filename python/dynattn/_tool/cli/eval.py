@@ -8,6 +8,7 @@ import typer
 from rich import box
 from rich.table import Table
 
+from ...sim import conditions
 from . import gguf
 from .common import (
     DEFAULT_MODEL,
@@ -34,6 +35,8 @@ from .data import (
     describe_data,
 )
 from .outputs import files_named, guard_outputs
+from .sim_designs import Designs, Rules, designs_to_score
+from .sim_tables import scores_table
 
 LABELS = {
     "f1": "F1",
@@ -102,6 +105,15 @@ def print_report(report: dict[str, Any]) -> None:
     console().print("{cpu}, {isa}, threads: {threads}".format_map(report))
 
 
+def _print_chips(report: dict[str, Any]) -> None:
+    chips, rows = report["chips"], []
+    for name in chips[0]["sparse"]:
+        cells = [score_cells(name, chip["dense"][name], chip["sparse"][name]) for chip in chips]
+        rows.append((LABELS.get(name, name.replace("_", " ")), cells[0][0], [x[1] for x in cells]))
+    for part in (describe_data(report), scores_table(chips, rows), conditions(chips[0])):
+        console().print(part)
+
+
 def _show_earlier(report: dict[str, Any], path: Path | None, as_json: bool) -> NoReturn:
     if as_json:
         print(json.dumps(report, indent=2))
@@ -144,6 +156,8 @@ def command(
     tolerance: Tolerance = None,
     threshold: Threshold = None,
     settings: Settings = None,
+    design: Designs = None,
+    rule: Rules = None,
     dtype: Annotated[Dtype, typer.Option(help="The model's number type.")] = Dtype.f32,
     as_json: Json = False,
     host: gguf.HostFolder = None,
@@ -172,6 +186,9 @@ def command(
     The pooled vector is the class token, the one that Sentence Transformers would use, or else the
     mean of the tokens.
 
+    **Accelerators.** With --design or --rule, attention runs on simulated accelerators, and the
+    table gives each one's score, cycles, energy, area and output error.
+
     **Resuming.** --resume refuses a file that was made with another model, other data or options,
     or another number of threads. Of a file from another release, it only prints the results.
     """
@@ -181,8 +198,10 @@ def command(
     options |= {"profile": str(profile)} if profile else {}
     if predictors:
         options = ({} if profile else {"method": "dsa"}) | options | {"predictors": str(predictors)}
+    chips = designs_to_score(design or [], rule or [], options, model, resume is not None)
     guard_outputs([("--resume", resume, ())], [text, *files_named(options)], model)
     with showing_progress("Running dense and sparse") as progress:
+        from ..tasks.chips import evaluate_chips
         from ..tasks.evaluate import check_settings, evaluate, load_task
         from ..tasks.resuming import earlier_results
         from ..tasks.task import Source
@@ -192,6 +211,9 @@ def command(
             text, length, windows, skip, column_names(columns), image_size, seed, questions
         )
         work, heading = load_task(model, task, source)
+        if chips:
+            report = heading | evaluate_chips(model, work, dtype.torch_name, chips, progress)
+            return print(json.dumps(report, indent=2)) if as_json else _print_chips(report)
         earlier = earlier_results(resume, work) if resume else None
         if earlier is None:
             machine, (result,) = evaluate(

@@ -11,64 +11,23 @@ from ..._extras import require_torch_extra
 from ..._formats.captures import read_capture
 from ..._formats.files import PICTURE_SUFFIXES, replacing, write_text
 from ...sim import (
-    SELECTION_KEYS,
-    Design,
     EnergyTable,
     Layer,
     Result,
+    Rule,
     Timeline,
     conditions,
+    equalize_error,
+    equalize_hardware,
     simulate,
-    unknown_key,
 )
-from ...sim import sweep as sweep_design
-from .common import Length, Text, console, showing_progress
+from .common import Text, console, showing_progress
 from .outputs import guard_outputs
-from .sim_files import activations_of, as_csv, as_json, chosen, read_mask
+from .sim_designs import Designs, Rules, check_profiles, choose_designs, files_of, parse_values
+from .sim_files import USUAL_LENGTH, activations_of, as_csv, as_json, chosen, read_mask
 from .sim_tables import detail_table, sweep_table
 
-Values = dict[str, list[float]]
-
 DESIGNS_IN_A_TABLE = 4
-
-
-def _parse_values(flag: str, settings: list[str]) -> Values:
-    words = {"true": "1", "false": "0"}
-    values: Values = {}
-    for setting in settings:
-        key, _, text = (part.strip() for part in setting.partition("="))
-        if key in values:
-            raise ValueError(f"{flag} gives {key} twice")
-        try:
-            values[key] = [float(words.get(item.lower(), item)) for item in text.split(",")]
-        except ValueError:
-            raise ValueError(
-                f"{flag} {setting} must be a key and numbers, as in arrays=8"
-            ) from None
-        if flag == "--set" and len(values[key]) > 1:
-            raise ValueError(f"--set {setting} has several values; --sweep takes those")
-    return values
-
-
-def _choose_designs(names: list[str], fixed: Values, swept: Values, has_mask: bool) -> list[Design]:
-    """Each key goes to every design that has it."""
-    bases = [Design.load(name) for name in names]
-    for key in [*fixed, *swept]:
-        if not any(key in base.parameters for base in bases):
-            raise ValueError(unknown_key(key, bases))
-        if key in fixed and key in swept:
-            raise ValueError(f"{key} is in both --set and --sweep")
-        if has_mask and key in SELECTION_KEYS:
-            raise ValueError(f"{key} chooses a pattern, so it would do nothing to --mask")
-    return [
-        design
-        for base in bases
-        for design in sweep_design(
-            base,
-            {key: values for key, values in swept.items() if key in base.parameters},
-            **{key: value for key, (value,) in fixed.items() if key in base.parameters},
-        )
-    ]
 
 
 def _check_flags(sources: dict[str, Any], needs: dict[str, tuple[Any, ...]]) -> None:
@@ -96,7 +55,7 @@ def _load_activations(
         with showing_progress("Capturing") as progress:
             from ..tasks.capture import capture
 
-            captured = capture(str(model), text, length, 1, progress)
+            captured = capture(str(model), text, length, 1, progress, usual_length=USUAL_LENGTH)
     source = {"activations": str(file)} if file else {"text": text and str(text)}
     picked = [captured.layers[i] for i in chosen("--layer", numbers, len(captured.layers))]
     layers: list[Layer] = [activations_of(layer, heads) for layer in picked]
@@ -142,7 +101,9 @@ def _option(help: str, **more: Any) -> Any:
 def command(
     model: Annotated[str | None, typer.Argument(help="A Hugging Face model, or a folder.")] = None,
     text: Text = None,
-    length: Length = None,
+    length: Annotated[
+        int | None, _option("Tokens of the text.", min=2, show_default=f"up to {USUAL_LENGTH}")
+    ] = None,
     activations: Annotated[Path | None, _option("A file from `dynattn capture`.")] = None,
     layer: Annotated[
         list[int] | None,
@@ -155,14 +116,18 @@ def command(
     tensor: Annotated[str | None, _option("The mask's name, in a file of several.")] = None,
     head_size: Annotated[int | None, _option("For a mask.", min=1, show_default="64")] = None,
     causal: Annotated[bool, typer.Option("--causal", help="The mask is causal.")] = False,
-    design: Annotated[
-        list[str] | None,
-        _option(
-            "dynax-s, dynax-l, dynax-tiny, nm, sanger, salo2, dsa, dsa-coupled, dense, or a TOML "
-            "file. Repeat it to compare.",
-            show_default="dynax-s",
+    design: Designs = None,
+    rule: Rules = None,
+    method: Annotated[list[str] | None, _option("The same as --rule METHOD.")] = None,
+    profile: Annotated[list[Path] | None, _option("The same as --rule PROFILE.")] = None,
+    equalize: Annotated[
+        bool,
+        typer.Option(
+            "--equalize",
+            help="Give every design the first one's multipliers, clock and buffers, and set their "
+            "thresholds for the same output error.",
         ),
-    ] = None,
+    ] = False,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change every design that has the key."),
@@ -179,7 +144,11 @@ def command(
     plot: Annotated[Path | None, _option("Draw bars, or a sweep's front.")] = None,
     timeline: Annotated[Path | None, _option("Write a .json trace for Perfetto.")] = None,
 ) -> None:
-    """Simulate accelerators cycle by cycle, on a model, captured activations or a mask."""
+    """Simulate accelerators cycle by cycle, on a model, captured activations or a mask.
+
+    It reports each design's cycles, energy and area. The default design is dynax-s. With --rule or
+    --equalize, it also reports each design's output error, as it does with --accuracy.
+    """
     _check_flags(
         {"MODEL": model, "--activations": activations, "--mask": mask},
         {
@@ -190,27 +159,35 @@ def command(
             "--head-size": (head_size, "--mask"),
             "--causal": (causal, "--mask"),
             "--accuracy": (accuracy, "MODEL", "--activations"),
+            "--rule": (rule or None, "MODEL", "--activations"),
+            "--method": (method or None, "MODEL", "--activations"),
+            "--profile": (profile or None, "MODEL", "--activations"),
         },
     )
+    rules = [Rule.parse(x) for x in [*(rule or ()), *(method or ())]]
+    rules += map(Rule.from_profile, profile or ())
+    if sweep and (rules or equalize):
+        raise ValueError("--sweep cannot be combined with --rule or --equalize; use --set")
     reports = [("--output", path, (".json", ".csv")) for path in output or ()]
     guard_outputs(
         [*reports, ("--plot", plot, PICTURE_SUFFIXES), ("--timeline", timeline, (".json",))],
-        [
-            text,
-            activations,
-            mask,
-            *(name for name in (energy, *(design or ())) if Path(name).is_file()),
-        ],
+        [text, activations, mask, *files_of([energy, *(design or ())], rules)],
         model,
     )
-    fixed, swept = _parse_values("--set", settings or []), _parse_values("--sweep", sweep or [])
-    designs = _choose_designs(design or ["dynax-s"], fixed, swept, mask is not None)
+    fixed, swept = parse_values("--set", settings or []), parse_values("--sweep", sweep or [])
+    designs = choose_designs(design or [], fixed, swept, mask is not None)
+    if equalize and len(designs) + len(rules) < 2:
+        raise ValueError("--equalize needs a second --design, or a --rule")
+    designs = equalize_hardware(designs) if equalize else designs
+    designs += [designs[0].with_rule(x) for x in rules]
     table = EnergyTable.load(energy)
     layers: list[Layer]
     if mask is None:
         layers, source = _load_activations(
             model, text, length, activations, layer or [], head or []
         )
+        check_profiles(rules, source["model"])
+        accuracy = accuracy or equalize or bool(rules)
     else:
         layers = [given := read_mask(mask, tensor, head_size or 64, causal, head or [])]
         source = {"mask": str(mask), "tensor": tensor, "shape": list(given.pattern.shape)}
@@ -219,6 +196,7 @@ def command(
 
     results: list[Result] = []
     with _open_timeline(timeline) as trace, showing_progress("Simulating") as progress:
+        designs = equalize_error(designs, layers) if equalize and mask is None else designs
         for each in designs:
             if results:
                 progress(len(results) / len(designs))

@@ -13,6 +13,8 @@ from safetensors import SafetensorError, safe_open
 from ..._formats.captures import Layer
 from ...sim import Activations, Mask, Result
 
+USUAL_LENGTH = 1024  # tokens, for `sim` and `show` alike
+
 
 def chosen(flag: str, numbers: list[int], count: int) -> list[int]:
     """`numbers`, checked to be distinct and below `count`. Empty means all."""
@@ -30,7 +32,7 @@ def activations_of(layer: Layer, heads: list[int]) -> Activations:
     if heads:
         shared = [head * k.shape[1] // q.shape[1] for head in chosen("--head", heads, q.shape[1])]
         q, k, v = q[:, heads], k[:, shared], v[:, shared]
-    return Activations(q, k, v, layer.scale, layer.causal)
+    return Activations(q, k, v, layer.scale, layer.causal, name=layer.name, heads=heads or None)
 
 
 def _read_tensor(path: Path, name: str | None) -> Any:

@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...sim import Result, conditions, front, multipliers
+from ...sim import Result, conditions, front, front_measures, multipliers
 
 MAX_LABELS = 16
 
@@ -65,7 +65,7 @@ def draw_bars(results: Sequence[Result]) -> Figure:
 
 
 def draw_front(results: Sequence[Result]) -> Figure:
-    """Latency against energy. The designs that no other beats on both are numbered and named."""
+    """Latency against energy. The designs that no other beats are numbered and named."""
     figure = _figure(results, 11, 5)
     axes = figure.add_subplot()
     best = front(results)
@@ -73,12 +73,16 @@ def draw_front(results: Sequence[Result]) -> Figure:
     def place(chosen: Sequence[Result]) -> tuple[list[float], list[float]]:
         return [r["latency_us"] for r in chosen], [r["energy_uj"] for r in chosen]
 
-    axes.scatter(*place(results), color="0.7", label="beaten on both")
-    axes.step(*place(best), "o-", where="post", label="front")
+    axes.scatter(*place(results), color="0.7", label="beaten")
+    # With error as a third measure, the front is no staircase in these two.
+    errors = "output_error" in results[0]
+    label = f"front in {front_measures(results)}"
+    axes.step(*place(best), "o" if errors else "o-", where="post", label=label)
     for number, result in enumerate(best[:: -(-len(best) // MAX_LABELS)], 1):
         point = (result["latency_us"], result["energy_uj"])
         axes.annotate(str(number), point, xytext=(-10, -11), textcoords="offset points")
-        axes.plot([], [], " ", label=f"{number}  {_label(result, ', ')}")
+        error = f", {result['output_error']['against_dense']:.1%} error" if errors else ""
+        axes.plot([], [], " ", label=f"{number}  {_label(result, ', ')}{error}")
     axes.set(xlabel="latency (µs)", ylabel="energy (µJ)")
     axes.margins(0.08)
     axes.spines[["top", "right"]].set_visible(False)

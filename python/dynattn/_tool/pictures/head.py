@@ -164,7 +164,7 @@ def draw_head(view: HeadView, title: str, design: Design | None = None) -> Figur
     scale = _draw_probabilities(axes["exact"], view.exact, "true attention")
     if view.estimate is None:
         axes["estimate"].set_axis_off()
-        axes["estimate"].text(0.5, 0.5, "this method makes no estimate", ha="center")
+        axes["estimate"].text(0.5, 0.5, "no estimate to draw", ha="center")
     else:
         _draw_probabilities(axes["estimate"], view.estimate, "estimate")
     _draw_pattern(axes["pattern"], view)

@@ -1,5 +1,6 @@
 """Records the activations that a model's attention layers receive."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -37,27 +38,37 @@ def capture(
     every: int,
     progress: Progress,
     first: int | None = None,
+    usual_length: int | None = None,
 ) -> Capture:
     """Every `every`th layer of plain global attention among the `first`, on one window, dense."""
     prose = load_text(text)
     config, tokenizer = load_config(name), load_tokenizer(name)
+    if usual_length and length is None:
+        length = min(usual_length, choose_length(config, tokenizer, None))
     window = token_windows(tokenizer, prose, choose_length(config, tokenizer, length), 1)
     depth = getattr(config.get_text_config(), "num_hidden_layers", 0)
     model = _first_layers(name, depth, first) if first else load_model(name, "AutoModel")
+    return record(name, model, lambda: model(input_ids=window), every, first or depth, progress)
+
+
+def record(
+    name: str, model: Any, run: Callable[[], Any], every: int, depth: int, progress: Progress
+) -> Capture:
+    """The same, while `run` takes the model through about `depth` layers."""
     layers: list[Layer] = []
     plain: list[bool] = []
 
     def observe(call: hf.AttentionCall) -> None:
         problem = call.problem
         plain.append(_is_plain(problem))
-        progress(len(plain) / (first or depth or len(plain)))
+        progress(len(plain) / (depth or len(plain)))
         if plain[-1] and (sum(plain) - 1) % every == every // 2:
             scale = call.query.shape[-1] ** -0.5 if problem["scale"] is None else problem["scale"]
             q, k, v = (x.contiguous().numpy().copy() for x in (call.query, call.key, call.value))
             layers.append(Layer(call.layer, q, k, v, bool(problem.get("is_causal")), float(scale)))
 
     with hf.watch(model, observe, method="dense"), torch.inference_mode():
-        model(input_ids=window)
+        run()
     if not layers:
         raise ValueError(
             f"nothing to capture with --every {every}: {name} has {sum(plain)} layers "

@@ -1,11 +1,13 @@
-"""Looks inside one head while the model runs sparse."""
+"""Looks inside one head: while the model runs sparse, or as an accelerator would see it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from ... import Pattern, hf, predict, select
+from ...sim import Activations, Design
 from ..pictures.head import Floats, HeadView
 from .comparison import Progress
 from .task import Task
@@ -27,14 +29,14 @@ def _one_head(pattern: Pattern, head: int) -> Pattern:
 
 
 def _stages(
-    q: Any, k: Any, head: int, problem: dict[str, Any], options: dict[str, Any]
+    q: Any, k: Any, v: Any, head: int, problem: dict[str, Any], options: dict[str, Any]
 ) -> tuple[Floats, Floats | None, Pattern]:
     """All heads go through each stage, since a predictor may share one scale among them."""
     exact = _probabilities(predict(q, k, method="topk", predictor="exact", **problem)[0, head])
     estimate = None
     if options.get("method") not in _WITHOUT_ESTIMATE:
         estimate = _probabilities(predict(q, k, **problem, **options)[0, head])
-    return exact, estimate, _one_head(select(q, k, **problem, **options), head)
+    return exact, estimate, _one_head(select(q, k, v, **problem, **options), head)
 
 
 def inspect_head(
@@ -59,7 +61,7 @@ def inspect_head(
             return
         if head >= q.shape[1]:
             raise ValueError(f"--head {head} is past the layer's last head, {q.shape[1] - 1}")
-        stages.append(_stages(q, k, head, call.problem, call.options))
+        stages.append(_stages(q, k, call.value, head, call.problem, call.options))
 
     with hf.watch(model, observe, **options) as switch, torch.inference_mode():
         task.run(model, task.prepare(model, task.samples[0]))
@@ -71,3 +73,39 @@ def inspect_head(
         row[: len(stats.head_kept)] = np.divide(stats.head_kept, np.maximum(stats.head_visible, 1))
     truth, estimate, pattern = stages[0]
     return HeadView(wanted, head, truth, estimate, pattern, densities)
+
+
+def _head_densities(layer: Activations, design: Design) -> list[float]:
+    pattern, (rows, keys) = layer.pattern_for(design), (layer.q.shape[2], layer.k.shape[2])
+    visible = np.tri(rows, keys, keys - rows if layer.causal else keys, dtype=bool)
+    heads = (_one_head(pattern, head).to_mask()[0, 0] for head in range(layer.q.shape[1]))
+    return [(mask & visible).sum() / visible.sum() for mask in heads]
+
+
+def inspect_design(
+    layers: Sequence[Activations], design: Design, layer: int | None, head: int, progress: Progress
+) -> HeadView:
+    """With the patterns that `dynattn sim` executes. None is the middle layer."""
+    wanted = len(layers) // 2 if layer is None else layer
+    if wanted >= len(layers):
+        raise ValueError(f"--layer {wanted} is past the model's last layer, {len(layers) - 1}")
+    chosen = layers[wanted]
+    if head >= chosen.q.shape[1]:
+        raise ValueError(f"--head {head} is past the layer's last head, {chosen.q.shape[1] - 1}")
+    q, k = (
+        torch.from_numpy(x[:1, i, None])
+        for x, i in [(chosen.q, head), (chosen.k, head // chosen.group)]
+    )
+    if q.shape[2] * k.shape[2] * chosen.q.shape[1] > MOST_SCORES:
+        raise ValueError(f"a layer has over {MOST_SCORES} scores to draw; lower --length")
+    densities = np.full((len(layers), max(x.q.shape[1] for x in layers)), np.nan)
+    for number, each in enumerate(layers):
+        densities[number, : each.q.shape[1]] = _head_densities(each, design)
+        progress((number + 1) / len(layers))
+    problem = {"scale": chosen.scale, "is_causal": chosen.causal, "alignment": "bottom_right"}
+    exact = _probabilities(predict(q, k, method="topk", predictor="exact", **problem)[0, 0])
+    estimate = None
+    if not design.rule:
+        estimate = _probabilities(predict(q, k, **problem, **design.method_options())[0, 0])
+    pattern = _one_head(chosen.pattern_for(design), head)
+    return HeadView(wanted, head, exact, estimate, pattern, densities)
