@@ -107,7 +107,7 @@ static void check_task(void *argument, int worker, int64_t task) {
         for (int bit = 0; bit < 64; bit++)
             changed |= (uint64_t)(found.keys[64 * word + bit] != kept->keys[64 * word + bit])
                        << bit;
-        /* A value that changed under the same key casts doubt on its neighbours too. */
+        /* A value that changed under the same key suggests that its neighbours did too. */
         if (slot->packed[word] & ~changed & 1 && found.values[word] != kept->values[word])
             changed = ~UINT64_C(0);
         if (slot->packed[word] & changed)

@@ -1,5 +1,6 @@
 #include "execute/block.h"
 
+#include <assert.h>
 #include <float.h>
 
 static void reserve_block(dyn_softmax *softmax, const dyn_head *head, dyn_arena *arena) {
@@ -56,6 +57,7 @@ void dyn_softmax_begin(dyn_softmax *softmax, const dyn_rows *tile, bool sampled)
     const dyn_head *head = softmax->head = tile->head;
     int rows = softmax->rows = tile->rows;
     softmax->first_row = tile->first_row;
+    assert(!sampled || (head->packed && head->packed->summaries));
     softmax->by_rows = rows <= DYN_FEW_ROWS && !sampled;
     softmax->is_inexact = false;
     softmax->rounding = (dyn_query_rounding){INFINITY, INFINITY};

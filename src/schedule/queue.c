@@ -1,5 +1,7 @@
 #include "schedule/queue.h"
 
+#include <assert.h>
+
 void dyn_queue_open(dyn_queue *queue, const dyn_kernels *kernels, bool in_bytes,
                     void (*take)(void *user, const dyn_block *block), void *user) {
     queue->kernels = kernels;
@@ -10,6 +12,7 @@ void dyn_queue_open(dyn_queue *queue, const dyn_kernels *kernels, bool in_bytes,
 }
 
 static void pass(dyn_queue *queue, int count) {
+    assert(count >= 1 && count <= DYN_BLOCK && (queue->sampled || !queue->in_bytes));
     float *inverses = queue->inverse_probabilities;
     queue->take(queue->user, &(dyn_block){queue->keys, queue->sampled ? inverses : NULL, count,
                                           queue->in_bytes});

@@ -3,6 +3,8 @@
 #include "core/sampler.h"
 #include "pack/packed.h"
 
+#include <assert.h>
+
 /* Fitted: keys further away are lighter, so each is expected to add this share of the variance that
  * those searched so far did. */
 #define FADING 0.4F
@@ -77,6 +79,7 @@ void dyn_budget_plan(dyn_budget *restrict b, const dyn_references *references) {
 bool dyn_budget_holds(dyn_budget *b, const dyn_references *references, float tolerance) {
     float variances[DYNATTN_MAX_TILE_ROWS];
     dyn_find_relative_variances(references, b->rows, variances);
+    assert(references->waiting == 0);
     bool holds = true;
     for (int r = 0; r < b->rows; r++) {
         holds &= variances[r] <= tolerance * tolerance;

@@ -7,6 +7,8 @@
 #include "select/methods.h"
 #include "select/search.h"
 
+#include <assert.h>
+
 /* Fitted: a key at x thresholds gains x^2 thresholds^2 times its relative variance from rounding.
  * It runs in bytes while that is within this many thresholds^2. Sampling a key adds up to 1/4. */
 #define MOST_ROUNDING 1.0F
@@ -92,6 +94,8 @@ static bool sort_by_precision(sampling *s, dyn_query_rounding queries, const dyn
     int32_t units[DYN_SEGMENT];
     for (int i = 0; i < count; i++) {
         int j = drawn->keys[i];
+        assert(dyn_test_bit(s->search.candidates, j));
+        assert(drawn->units[j] >= 1 && drawn->units[j] <= DYN_CERTAIN);
         ratios[i] = drawn->ratios[j];
         units[i] = drawn->units[j];
         steps[i] = summaries[j].key_step;

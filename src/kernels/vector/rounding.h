@@ -7,17 +7,6 @@ static inline vec vec_abs(vec x) {
     return vec_max(x, vec_set(0) - x);
 }
 
-static inline float vec_highest(vec x) {
-    float lanes[LANES];
-    vec_store(lanes, x);
-    DYN_UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-        DYN_UNROLL for (int lane = 0; lane < half; lane++) {
-            lanes[lane] = lanes[lane + half] > lanes[lane] ? lanes[lane + half] : lanes[lane];
-        }
-    }
-    return lanes[0];
-}
-
 static void measure_row_sizes(const float *const *rows, int count, int size, const float *centre,
                               dyn_row_size *sizes) {
     for (int j = 0; j < count; j++) {
@@ -41,7 +30,7 @@ static void measure_row_sizes(const float *const *rows, int count, int size, con
             found.squares += squares;
             found.chunk_squares = squares > found.chunk_squares ? squares : found.chunk_squares;
         }
-        found.largest = vec_highest(largest);
+        found.largest = highest_lane(largest);
         sizes[j] = found;
     }
 }

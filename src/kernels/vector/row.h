@@ -25,6 +25,17 @@ static void row_scores(const float *query, int size, const float *const *keys, i
     }
 }
 
+DYN_INLINE float highest_lane(vec x) {
+    float lanes[LANES];
+    vec_store(lanes, x);
+    DYN_UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
+        DYN_UNROLL for (int i = 0; i < half; i++) {
+            lanes[i] = lanes[i + half] > lanes[i] ? lanes[i + half] : lanes[i];
+        }
+    }
+    return lanes[0];
+}
+
 static float row_max(const float *scores, int64_t count) {
     float highest = -FLT_MAX;
     if (count < LANES) {
@@ -41,14 +52,7 @@ static float row_max(const float *scores, int64_t count) {
     }
     if (j + LANES <= count)
         even = vec_max(vec_load(scores + j), even);
-    float lanes[LANES];
-    vec_store(lanes, vec_max(even, odd));
-    DYN_UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-        DYN_UNROLL for (int lane = 0; lane < half; lane++) {
-            lanes[lane] = lanes[lane + half] > lanes[lane] ? lanes[lane + half] : lanes[lane];
-        }
-    }
-    return lanes[0];
+    return highest_lane(vec_max(even, odd));
 }
 
 static float row_exp(const float *scores, int64_t count, float reference, float *weights) {

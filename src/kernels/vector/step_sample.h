@@ -2,31 +2,17 @@
  * sampler takes from them. */
 #pragma once
 
+#include "kernels/vector/row.h"
 #include "kernels/vector/step_exact.h"
 
 /* The bits of a bf16 number rise by BF16_OCTAVE each time that it doubles. Between powers of two
  * they rise linearly, so they are a logarithm that is within 0.09 of an octave. */
 enum { BF16_OCTAVE = 128, BF16_ONE = 127 * BF16_OCTAVE, WEIGHT_OCTAVES = 60 };
 
-/* Adding this to a float of small magnitude leaves it, rounded to a whole number, in the low bits.
- */
-#define ROUNDER 0x1.8p23F
-
 typedef uint32_t four_words __attribute__((vector_size(16)));
 
 DYN_INLINE vec magnitude_of(vec x) {
     return vec_of_bits(bits_of_vec(x) & 0x7FFFFFFF);
-}
-
-DYN_INLINE float highest_lane(vec x) {
-    float lanes[LANES];
-    vec_store(lanes, x);
-    DYN_UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-        DYN_UNROLL for (int i = 0; i < half; i++) {
-            lanes[i] = lanes[i + half] > lanes[i] ? lanes[i + half] : lanes[i];
-        }
-    }
-    return lanes[0];
 }
 
 /* Shifts on both sides of the product, so that flipping signs does not cancel in a sum of these. */
@@ -107,7 +93,8 @@ static float encode_key(float *row, const float *mean, const float *inverse_devi
     float scale = dyn_float_from_bits((bits + 0x18000) & 0xFFFF0000);
     const vec inverse = vec_set(1 / scale);
     for (int c = 0; c < size; c += LANES)
-        vec_store(row + c, vec_fma(vec_load(row + c), inverse, vec_set(7.5F)) + vec_set(ROUNDER));
+        vec_store(row + c,
+                  vec_fma(vec_load(row + c), inverse, vec_set(7.5F)) + vec_set(DYN_ROUNDER));
     for (int c = 0; c < size; c += DYN_CODE_CHANNELS, codes += 4 * DYN_CODE_KEYS) {
         four_words low, high;
         memcpy(&low, row + c, sizeof low);
@@ -135,7 +122,7 @@ static dyn_rounded_query round_query(const float *restrict query, const float *r
     float inverse = 1 / gain;
     int32_t total = 0;
     for (int c = 0; c < size; c++) {
-        int8_t whole = (int8_t)dyn_bits_of_float(query[c] * deviations[c] * inverse + ROUNDER);
+        int8_t whole = (int8_t)dyn_bits_of_float(query[c] * deviations[c] * inverse + DYN_ROUNDER);
         rounded[c] = whole;
         total += whole;
     }
@@ -175,8 +162,8 @@ static void estimate_scores(const int32_t *restrict products, const float *restr
 /* A weight's bf16 bits, in the low half of each lane. */
 DYN_INLINE lane_bits weight_bits(vec below_top, const uint32_t *boosts) {
     const float per_unit = BF16_OCTAVE * 1.44269504F;
-    vec bits = vec_fma(below_top, vec_set(per_unit), vec_set(ROUNDER + BF16_ONE));
-    bits = vec_max(bits, vec_set(ROUNDER + BF16_ONE - WEIGHT_OCTAVES * BF16_OCTAVE));
+    vec bits = vec_fma(below_top, vec_set(per_unit), vec_set(DYN_ROUNDER + BF16_ONE));
+    bits = vec_max(bits, vec_set(DYN_ROUNDER + BF16_ONE - WEIGHT_OCTAVES * BF16_OCTAVE));
     return bits_of_vec(bits) + load_lane_bits(boosts);
 }
 
