@@ -50,7 +50,7 @@ _DEFAULT_LENGTH = 8192
 
 def takes(context: typer.Context) -> bool:
     """Whether the command's model is a GGUF file. Refuses the options that do not apply to it."""
-    is_gguf = context.params["model"].lower().endswith(".gguf")
+    is_gguf = str(context.params["model"]).lower().endswith(".gguf")
     for option in context.command.params:
         source = context.get_parameter_source(option.name or "")
         is_given = source is not None and source.name != "DEFAULT"

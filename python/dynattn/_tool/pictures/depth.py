@@ -25,16 +25,16 @@ def _draw_panel(axes: Any, results: list[dict[str, Any]], phase: str) -> None:
     axes.set_ylabel("tokens a second")
     axes.set_ylim(bottom=0)
     axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
 
 
 def draw_depth(results: list[dict[str, Any]], machine: str) -> Figure:
     """Each result has a model, a name, a depth, and a speed for each phase that was timed."""
     models = list(dict.fromkeys(result["model"] for result in results))
-    figure = Figure(figsize=(11, 0.4 + 3.4 * len(models)), layout="constrained")
+    figure = Figure(figsize=(12, 0.4 + 3.4 * len(models)), layout="constrained")
     for model, row in zip(models, figure.subplots(len(models), 2, squeeze=False), strict=True):
         for axes, (phase, title) in zip(row, _TITLES.items(), strict=True):
             _draw_panel(axes, [result for result in results if result["model"] == model], phase)
             axes.set_title(f"{model}: {title}", fontsize="medium", parse_math=False)
+        row[-1].legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     figure.suptitle(machine, fontsize="medium", parse_math=False)
     return figure
