@@ -71,18 +71,6 @@ def schedules() -> Rows:
         yield name, f"{x['block_fill']:.1%}", f"{x['block_fill_bound']:.1%}", *ratios
 
 
-def arithmetic() -> Rows:
-    quality = load("bert-accuracy")["quality"]
-    names = {
-        "dense": "Dense attention in f32",
-        "dynax, published, in f32": "DynaX-S's pattern in f32",
-        "dynax, published": "DynaX-S's pattern and arithmetic",
-    }
-    yield "BERT-base", "Masked tokens right", "KL divergence from dense"
-    for key, name in names.items():
-        yield name, f"{quality[key]['accuracy']:.1%}", f"{quality[key]['divergence']:.3f}"
-
-
 def cells() -> Rows:
     def figures(size: str) -> dict[str, str]:
         result = load(f"cells-{size}")
@@ -150,7 +138,7 @@ def adapted() -> Rows:
 
 TABLES = {
     table.__name__: table
-    for table in (claims, energy, chips, schedules, arithmetic, cells, units, fpga, adapted)
+    for table in (claims, energy, chips, schedules, cells, units, fpga, adapted)
 }
 
 
