@@ -72,7 +72,8 @@ def test_the_simulator_counts_the_parts_that_the_rtl_has(script, size, head_size
     units = sim.simulate(sim.Design.load(f"dynax-{size}"), [layer])["hardware"]
     for part in ("gates", "flip_flops"):
         assert sum(x[part] for x in units.values()) == pytest.approx(rtl["All"][part], rel=0.1)
-        assert units["execute"][part] == pytest.approx(rtl["Execution arrays"][part], rel=0.1)
+        with_queue = rtl["Execution arrays"][part] + rtl["Block scheduler"][part]
+        assert units["execute"][part] == pytest.approx(with_queue, rel=0.1)
 
 
 def test_a_path_runs_through_a_child_and_back(script):
