@@ -81,6 +81,7 @@ class Simulator(Protocol):
         pattern: _Pattern,
         head_size: int,
         causal: bool,
+        group: int,
         visit: Callable[[str, int, int, int, int, int], object] | None,
         /,
     ) -> tuple[dict[str, int], list[tuple[str, str, int, int]]]:
@@ -92,11 +93,12 @@ class Simulator(Protocol):
         operands: tuple[_Array, ...],
         scale: float,
         causal: bool,
+        selects: bool,
         mask: _Array,
         output: _Array | None,
         /,
     ) -> float:
-        """Fills `mask` and `output` in the chip's arithmetic. Gives what a unit of output is."""
+        """Fills `output`, and `mask` if `selects`, as the chip does. Gives the output's unit."""
 
 class Cuda(Protocol):
     def set_device_arrays(self, call: _Call, extents: int, sinks: int, /) -> None: ...

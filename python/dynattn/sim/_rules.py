@@ -38,8 +38,10 @@ class Head:
         return np.where(self.visible(), self.q @ self.k.T * np.float32(self.scale), -np.inf)
 
     def select(self, **options: Any) -> Pattern:
-        problem = {"scale": self.scale, "is_causal": self.causal, "alignment": "bottom_right"}
-        return select(*(x[None, None] for x in (self.q, self.k, self.v)), **problem, **options)
+        q, k, v = (x[None, None] for x in (self.q, self.k, self.v))
+        return select(
+            q, k, v, scale=self.scale, is_causal=self.causal, alignment="bottom_right", **options
+        )
 
 
 @dataclass(frozen=True, eq=False)
