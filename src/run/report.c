@@ -43,22 +43,22 @@ static void report_errors_and_times(const dyn_workspace *t, dynattn_stats *stats
     stats->execute_seconds = seconds[DYN_EXECUTE];
 }
 
-void dyn_report(dyn_workspace *t) {
-    if (!t->given)
+void dyn_report(dyn_workspace *workspace) {
+    if (!workspace->given)
         return;
-    dynattn_stats *stats = &t->stats;
-    const dyn_call *call = t->call;
-    report_counts(t, stats);
-    report_errors_and_times(t, stats);
-    stats->workspace_bytes = (int64_t)(t->bytes + call->settings.prediction.packed_bytes);
+    dynattn_stats *stats = &workspace->stats;
+    const dyn_call *call = workspace->call;
+    report_counts(workspace, stats);
+    report_errors_and_times(workspace, stats);
+    stats->workspace_bytes = (int64_t)(workspace->bytes + call->settings.prediction.packed_bytes);
     stats->isa = call->job.kernels.name;
     bool fell_back = call->settings.may_fall_back && stats->kept == stats->visible;
-    for (int i = 0; i < t->size; i++)
-        fell_back &= !(t->workers[i] && t->workers[i]->is_inexact);
+    for (int i = 0; i < workspace->size; i++)
+        fell_back &= !(workspace->workers[i] && workspace->workers[i]->is_inexact);
     stats->path = fell_back || call->selector->keeps_all ? "dense" : "sparse";
-    const char *note = t->plan.why_dense;
+    const char *note = workspace->plan.why_dense;
     stats->note = !*call->note && note ? note : call->note;
     if (fell_back && !*stats->note)
         stats->note = "the scores are too flat for any to be dropped";
-    dyn_write_struct(t->given, stats);
+    dyn_write_struct(workspace->given, stats);
 }
