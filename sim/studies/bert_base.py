@@ -42,18 +42,18 @@ def match(
     design_at: Callable[[float], sim.Design],
     guesses: tuple[float, float],
 ) -> float:
-    """The setting whose divergence is within 3% of `target`, by secants on logarithmic axes."""
+    """The setting whose divergence is within 7% of `target`, by secants on logarithmic axes."""
 
     def miss(setting: float) -> tuple[float, float]:
         return math.log(model.measure(design_at(setting), windows).divergence / target), setting
 
     tried = [miss(guesses[0])]
-    if abs(tried[0][0]) < 0.03:
+    if abs(tried[0][0]) < 0.07:
         return guesses[0]
     tried.append(miss(guesses[1]))
     for _ in range(6):
         (best_miss, best), (other_miss, other) = sorted(tried, key=lambda t: abs(t[0]))[:2]
-        if abs(best_miss) < 0.03:
+        if abs(best_miss) < 0.07:
             return best
         step = (other / best) ** (best_miss / (best_miss - other_miss))
         tried.append(miss(float(f"{best * step:.3g}")))
