@@ -4,20 +4,20 @@ python benchmarks/batching.py --text book.txt
 
 Transformers can run them by continuous batching (`generate_batch`), as one ordinary batch
 (`generate`), or one after another. For the last, "alone", one request is enough to give the rate.
-Each request is another part of the text. Repeat --contender to choose which run, and in what order.
+Each request is another part of the text. --contenders says which run, and in what order.
 """
 
+import argparse
+import json
 import time
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 import transformers
-import typer
 
 import dynattn.hf
-from dynattn._measure import cpu_name
 
 CONTENDERS = ["sdpa-alone", "sdpa-generate", "sdpa-batching", "dynattn-batching"]
 PAGE = 256
@@ -49,42 +49,51 @@ class StepClock:
         self.last = now
 
 
-def main(
-    text: Annotated[Path, typer.Option()],
-    model: str = "HuggingFaceTB/SmolLM2-135M",
-    requests: int = 8,
-    length: int = 4096,
-    tokens: int = 32,
-    batch_tokens: int = 2048,
-    contender: list[str] = CONTENDERS,
-) -> None:
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
-    words = text.read_text("utf-8-sig")[: 16 * requests * length]
-    ids = transformers.AutoTokenizer.from_pretrained(model)(words, return_tensors="pt").input_ids
-    if ids.numel() < requests * length or not set(contender) <= set(CONTENDERS):
-        raise typer.BadParameter(f"give a longer text, and contenders from {CONTENDERS}")
-    prompts = ids[0, : requests * length].view(requests, length)
-    settings = transformers.GenerationConfig(max_new_tokens=tokens, eos_token_id=-1, pad_token_id=0)
-    loaded.generate(prompts[:1, :8], max_new_tokens=1)  # reads the weights in
-    print(f"{cpu_name()}, threads: {torch.get_num_threads()}")
-    first = None
-    for name in contender:
+def measure(a: argparse.Namespace) -> list[dict[str, Any]]:
+    model = transformers.AutoModelForCausalLM.from_pretrained(a.model, dtype="float32")
+    words = a.text.read_text("utf-8-sig")[: 16 * a.requests * a.length]
+    ids = transformers.AutoTokenizer.from_pretrained(a.model)(words, return_tensors="pt").input_ids
+    if ids.numel() < a.requests * a.length:
+        raise SystemExit(f"{a.text} has only {ids.numel()} tokens")
+    prompts = ids[0, : a.requests * a.length].view(a.requests, a.length)
+    settings = transformers.GenerationConfig(
+        max_new_tokens=a.tokens, eos_token_id=-1, pad_token_id=0
+    )
+    model.generate(prompts[:1, :8], max_new_tokens=1)  # reads the weights in
+    results, first = [], None
+    for name in a.contenders:
         run = batch if name.endswith("batching") else generate
         own = prompts[:1] if name.endswith("alone") else prompts
-        with dynattn.hf.enabled(loaded) if name.startswith("dynattn") else nullcontext() as switch:
-            start, steps = time.perf_counter(), StepClock(requests)
-            with loaded.base_model.register_forward_hook(steps):
-                written = run(loaded, own, settings, batch_tokens)
+        with dynattn.hf.enabled(model) if name.startswith("dynattn") else nullcontext() as switch:
+            start, steps = time.perf_counter(), StepClock(a.requests)
+            with model.base_model.register_forward_hook(steps):
+                written = run(model, own, settings, a.batch_tokens)
             seconds = time.perf_counter() - start
         first = written[0] if first is None else first
-        print(
-            f"{name}: {seconds:.1f} s, {len(own) * (length + tokens) / seconds:.0f} tokens a "
-            f"second, and {steps.tokens / steps.seconds:.1f} in decoding alone; "
-            f"{(written[0] == first).float().mean():.0%} of the tokens of request 0 agree; "
-            f"{switch.stats if switch else 'dense'}",
-            flush=True,
+        results.append(
+            {
+                "name": name,
+                "tokens_a_second": len(own) * (a.length + a.tokens) / seconds,
+                "decoding": steps.tokens / steps.seconds,
+                "same_tokens": float((written[0] == first).float().mean()),  # in request 0
+                "density": switch.stats.density if switch else 1,
+            }
         )
+    return results
+
+
+def parse(arguments: list[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--text", type=Path, required=True)
+    add("--model", default="HuggingFaceTB/SmolLM2-135M")
+    add("--requests", type=int, default=8)
+    add("--length", type=int, default=4096, help="tokens in each prompt")
+    add("--tokens", type=int, default=32, help="to generate for each request")
+    add("--batch-tokens", type=int, default=2048, help="in one pass of continuous batching")
+    add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    return parser.parse_args(arguments)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    print(json.dumps(measure(parse()), indent=1))

@@ -1,13 +1,12 @@
 """Tokens a second against depth, stock and with dynattn, in llama.cpp and in ik_llama.cpp.
 
 It times as `dynattn forecast` does, and adds each host's other fast way to run: `-fa off` in
-llama.cpp, and a q8_0 cache in ik_llama.cpp. All the servers take turns at each depth. Saved caches
-and results are kept, so a long measurement can be made in several runs.
+llama.cpp, and a q8_0 cache in ik_llama.cpp. All the servers take turns at each depth. The saved caches
+are kept, so a later run need not fill them again.
 """
 
 import argparse
 import itertools
-import json
 import re
 import statistics
 import struct
@@ -17,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from dynattn._formats.files import write_text
 from dynattn._measure import cpu_name
 from dynattn._tool.gguf.depth import BATCH, ROOM, Timer, timers
 from dynattn._tool.gguf.host import Host, load_text
@@ -76,7 +74,7 @@ def time_one(running: dict[str, Timer], name: str, depth: int, batch: int) -> di
     return asdict(timer.time(depth, batch))
 
 
-def measure(
+def take_turns(
     running: dict[str, Timer], depth: int, batch: int, options: argparse.Namespace
 ) -> list[dict[str, Any]]:
     """The median of the rounds, which alternate in order."""
@@ -90,23 +88,27 @@ def measure(
     for name, speeds in rounds.items():
         x = {key: round(statistics.median(s[key] for s in speeds), 3) for key in speeds[0]}
         print(f"{depth:6} {batch:6} {name:28} {x['prefill']:8.1f} {x['decoding']:8.1f}", flush=True)
-        results.append({"model": options.model.stem, "name": name, "depth": depth, **x})
+        place = {"model": options.model.stem, "name": name, "depth": depth, "batch": batch}
+        results.append(place | x)
     return results
 
 
-def keep(new: list[dict[str, Any]], options: argparse.Namespace) -> None:
-    machine = f"{cpu_name()}, {options.threads} threads"
-    old = json.loads(options.results.read_text()) if options.results.exists() else {}
-    if old and old["machine"] != machine:
-        raise SystemExit(f"{options.results} is from another machine: {old['machine']}")
-    results = {(x["model"], x["name"], x["depth"]): x for x in [*old.get("results", []), *new]}
-    lines = ",\n".join(map(json.dumps, results.values()))
-    write_text(options.results, f'{{"machine": {json.dumps(machine)}, "results": [\n{lines}\n]}}\n')
-    if options.plot:
-        save(draw_depth(list(results.values()), machine), options.plot)
+def measure(options: argparse.Namespace) -> list[dict[str, Any]]:
+    options.caches.mkdir(parents=True, exist_ok=True)
+    hosts: dict[str, Host] = {}
+    for name, _, folder in (given.partition("=") for given in options.host):
+        hosts |= ways_to_run(name, Path(folder), options.threads)
+    hosts = {name: host for name, host in hosts.items() if not name.endswith(tuple(options.skip))}
+    text, length = load_text(options.text), options.depths[-1] + max(options.batch) + ROOM
+    if options.depths[-1]:
+        fill(hosts, options, text, length)
+    print(f"{'depth':>6} {'batch':>6} {'tokens a second':28} {'prefill':>8} {'decoding':>8}")
+    with timers(hosts, options.model, text, length, options.caches) as running:
+        places = itertools.product(options.depths, options.batch)
+        return [x for depth, batch in places for x in take_turns(running, depth, batch, options)]
 
 
-def main() -> None:
+def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("model", type=Path)
@@ -115,38 +117,20 @@ def main() -> None:
     add("--depths", type=int, nargs="+", required=True, help="tokens already in the context")
     add("--batch", type=int, nargs="+", default=[BATCH], help="tokens to read at each depth")
     add("--caches", type=Path, required=True, help="a folder for the saved KV caches")
-    add("--fill-only", action="store_true", help="save the caches, and time nothing")
-    add("--filled", action="store_true", help="an earlier run has saved the caches")
-    add("--results", type=Path, help="a JSON file to add to")
-    add("--plot", type=Path, help="a picture of all that --results holds")
+    add("--plot", type=Path, help="a picture of the results")
     add("--skip", nargs="+", default=[], help="ways to leave out, by the ends of their names")
     add("--plain-prefill-until", type=int, default=2048, help="deeper, -fa off only decodes")
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=1)
-    options = parser.parse_args()
-    if options.plot and not options.results:
-        parser.error("--plot needs --results")
-    if options.results and options.batch != [BATCH]:
-        parser.error(f"--results holds only batches of {BATCH}")
+    options = parser.parse_args(arguments)
+    if options.plot and len(options.batch) > 1:
+        parser.error("--plot draws one size of --batch")
     options.depths.sort()
-    options.caches.mkdir(exist_ok=True)
-    hosts: dict[str, Host] = {}
-    for name, _, folder in (given.partition("=") for given in options.host):
-        hosts |= ways_to_run(name, Path(folder), options.threads)
-    hosts = {name: host for name, host in hosts.items() if not name.endswith(tuple(options.skip))}
-    text, length = load_text(options.text), options.depths[-1] + max(options.batch) + ROOM
-
-    if options.depths[-1] and not options.filled:
-        fill(hosts, options, text, length)
-    if options.fill_only:
-        return
-    print(f"{'depth':>6} {'batch':>6} {'tokens a second':28} {'prefill':>8} {'decoding':>8}")
-    with timers(hosts, options.model, text, length, options.caches) as running:
-        for depth, batch in itertools.product(options.depths, options.batch):
-            results = measure(running, depth, batch, options)
-            if options.results:
-                keep(results, options)
+    return options
 
 
 if __name__ == "__main__":
-    main()
+    given = parse()
+    measured = measure(given)
+    if given.plot:
+        save(draw_depth(measured, f"{cpu_name()}, {given.threads} threads"), given.plot)

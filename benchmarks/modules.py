@@ -2,12 +2,14 @@
 
 python benchmarks/modules.py dinov2-896 timm-dinov2-896
 
-The three take turns, and each time is a median. Some models need timm, diffusers, tabicl or tabpfn.
+The three take turns, and each gain is the median of the rounds' ratios.
+Some models need timm, diffusers, tabicl or tabpfn.
 Those marked "random" have no trained weights here, so their attention is nearly flat: they show
 the least that we gain, and say nothing of quality.
 """
 
 import copy
+import json
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +23,8 @@ from matplotlib import cbook
 from PIL import Image
 
 import dynattn
-from dynattn._measure import cpu_name, race
+from dynattn._measure import race
+from dynattn._tool.gguf.host import load_text
 
 Case = tuple[torch.nn.Module, Callable[[Any], torch.Tensor]]
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -41,6 +44,17 @@ def dinov2(side: int) -> Case:
 
     model, image = transformers.AutoModel.from_pretrained("facebook/dinov2-small"), photograph(side)
     return model, lambda model: model(image).last_hidden_state
+
+
+def modernbert(length: int) -> Case:
+    """A long embedding, of the prose of Python's documentation."""
+    import transformers
+
+    name = "answerdotai/ModernBERT-base"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(load_text(None), truncation=True, max_length=length, return_tensors="pt")
+    model = transformers.AutoModel.from_pretrained(name)
+    return model, lambda model: model(**tokens).last_hidden_state.mean(1)
 
 
 def timm_model(name: str, side: int) -> Case:
@@ -106,6 +120,7 @@ def encoder(length: int) -> Case:
 CASES: dict[str, Callable[[], Case]] = {
     "dinov2-896": lambda: dinov2(896),
     "dinov2-224": lambda: dinov2(224),
+    "modernbert-6144": lambda: modernbert(6144),
     "timm-dinov2-896": lambda: timm_model("vit_small_patch14_dinov2.lvd142m", 896),
     "timm-vit-224": lambda: timm_model("vit_small_patch16_224.augreg_in21k_ft_in1k", 224),
     "ddpm-32": ddpm,
@@ -118,7 +133,8 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 
 
-def measure(name: str, rounds: int, seconds: float, options: dict[str, Any]) -> str:
+@torch.no_grad()
+def measure(name: str, rounds: int, seconds: float, **options: Any) -> dict[str, Any]:
     torch.manual_seed(0)
     model, run = CASES[name]()
     model.eval()
@@ -130,10 +146,14 @@ def measure(name: str, rounds: int, seconds: float, options: dict[str, Any]) -> 
     errors = (found - expected).norm(dim=-1) / expected.norm(dim=-1)
     turns = {"stock": model, "dense": exact, "default": sparse}
     times = race({side: partial(run, x) for side, x in turns.items()}, rounds, seconds)
-    stock, dense, default = map(statistics.median, times.values())
-    density = f"{switch.stats.density:.0%}" if switch.layers else "left to PyTorch"
-    cells = f"{stock:.3g} s", f"{stock / dense:.2f}x", f"{stock / default:.2f}x", density
-    return f"| {name} | {' | '.join(cells)} | {errors.mean():.2%} | {errors.max():.2%} |"
+    return {
+        "seconds": statistics.median(times["stock"]),
+        "dense_gain": float(np.median(np.divide(times["stock"], times["dense"]))),
+        "gain": float(np.median(np.divide(times["stock"], times["default"]))),
+        "density": switch.stats.density if switch.layers else None,
+        "mean_error": float(errors.mean()),
+        "worst_error": float(errors.max()),
+    }
 
 
 def main(
@@ -144,11 +164,8 @@ def main(
 ) -> None:
     if unknown := set(names) - set(CASES):
         raise typer.BadParameter(f"{min(unknown)} is not one of {', '.join(CASES)}")
-    print(f"{cpu_name()}, threads: {torch.get_num_threads()}")
-    print("| model | stock | dense | default | density | mean error | worst error |")
-    with torch.no_grad():
-        for name in names:
-            print(measure(name, rounds, seconds, {"tolerance": tolerance}), flush=True)
+    for name in names:
+        print(json.dumps({name: measure(name, rounds, seconds, tolerance=tolerance)}), flush=True)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ class Contest:
         runs = {}
         contender("dense", self.ours, method=b"dense")
         contender("default", self.ours)
+        for isa in self.a.isas:
+            contender(isa, self.ours, isa=isa.encode())
         cache = self.baseline and c.c_void_p(self.baseline.new_cache())
         if cache:
             stack.callback(self.baseline.c.dynattn_cache_destroy, cache)
@@ -116,6 +118,7 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--every", type=int, default=1, help="use one layer in this many")
     add("--rounds", type=int, default=3)
     add("--threads", type=int, default=2)
+    add("--isas", nargs="+", default=[], help="instruction sets to time beside the best")
     add("--latent", type=int, metavar="HEADS", help="build keys of 576 that hold values of 512")
     add("--ggml", type=Path, help="ik_llama.cpp's libggml.so, or llama.cpp's libggml-cpu.so")
     add("--ggml-cache", choices=["q8_0", "f16"], default="q8_0", help="the type of its keys")

@@ -6,6 +6,7 @@ emptied the processor's caches; that pass also measures the machine's bandwidth.
 
 import argparse
 import ctypes as c
+import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,6 @@ from ggml_attention import Ggml
 
 from dynattn._binding.libraries import library_path
 from dynattn._formats.captures import read_capture
-from dynattn._measure import cpu_name
 
 FLUSHED_BYTES = 128 << 20
 DEFAULT_TOLERANCE = 0.15
@@ -178,34 +178,27 @@ def list_contenders(layers: int, a: argparse.Namespace) -> list[Contender]:
     return found + ([contender("baseline", c_api.Library(a.baseline))] if a.baseline else [])
 
 
-def report(contenders: list[Contender], peer: Any, layer: Layer, bandwidth: float, a: Any) -> None:
+def summarise(who: Contender, rivals: dict[str, Any], whole: int, tolerance: float) -> Any:
     """Each gain is the median over the steps of a ratio of times, summed over the layers."""
-    whole = layer.k.size + (0 if a.latent else layer.v.size)
-    print(f"{cpu_name()}, {a.threads} threads, {bandwidth / 1e9:.1f} GB/s: ", end="")
-    print(f"reading a layer's keys and values once takes {1e6 * whole / bandwidth:.0f} us")
-    tolerance = a.tolerance or DEFAULT_TOLERANCE
-    rivals = {"baseline": contenders[-1].seconds} if a.baseline else {}
-    rivals |= {"ggml": peer} if a.ggml else {}
-    print("               us  density  memory   error  stated  over tol.   worst  first ms", end="")
-    print("".join(f"  gain over {name} (worst layer)" for name in rivals))
-    for who in contenders:
-        seconds, errors = np.array(who.seconds[1:]), np.array(who.errors)
-        density = sum(s.kept for s in who.stats) / sum(s.visible for s in who.stats)
-        stated = np.sqrt(np.mean([s.error**2 for s in who.stats]))
-        line = (
-            f"{who.name:9}{1e6 * np.median(seconds.mean(1)):8.0f}{density:9.1%}"
-            f"{who.stats[-1].workspace_bytes / whole:8.1%}{np.sqrt((errors**2).mean()):8.4f}"
-            f"{stated:8.4f}{(errors > tolerance).mean():11.1%}{errors.max():8.3f}"
-            f"{1e3 * np.mean(who.seconds[0]):10.1f}"
-        )
-        for name, times in rivals.items():
-            theirs = np.array(times[1:])
-            gain = np.median(theirs.sum(1) / seconds.sum(1))
-            line += f"{gain:{len(name) + 12}.2f}{np.median(theirs / seconds, 0).min():14.2f}"
-        print(line)
+    seconds, errors = np.array(who.seconds[1:]), np.array(who.errors)
+    found = {
+        "seconds": np.median(seconds.mean(1)),  # for one layer
+        "first_seconds": np.mean(who.seconds[0]),
+        "density": sum(s.kept for s in who.stats) / sum(s.visible for s in who.stats),
+        "memory": who.stats[-1].workspace_bytes / whole,
+        "error": np.sqrt((errors**2).mean()),
+        "stated_error": np.sqrt(np.mean([s.error**2 for s in who.stats])),
+        "rows_over": (errors > tolerance).mean(),
+        "worst_error": errors.max(),
+    }
+    for name, times in rivals.items():
+        theirs = np.array(times[1:])
+        found[f"over_{name}"] = np.median(theirs.sum(1) / seconds.sum(1))
+        found[f"worst_layer_over_{name}"] = np.median(theirs / seconds, 0).min()
+    return {name: float(x) for name, x in found.items()}
 
 
-def parse() -> argparse.Namespace:
+def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("capture", type=Path, help="a file from `dynattn capture`")
@@ -223,11 +216,10 @@ def parse() -> argparse.Namespace:
     add("--by-head", action="store_true", help="store each head's keys together, not each token's")
     add("--merge", type=int, default=1, help="join this many key heads into each wider one")
     add("--latent", type=int, metavar="HEADS", help="keys of 576 that hold values of 512")
-    return parser.parse_args()
+    return parser.parse_args(arguments)
 
 
-def main() -> None:
-    a = parse()
+def measure(a: argparse.Namespace) -> dict[str, Any]:
     memory = np.ones((a.threads, FLUSHED_BYTES // 4 // a.threads), "i4")
     bandwidths: list[float] = []
     peer: list[list[float]] = []
@@ -246,8 +238,14 @@ def main() -> None:
                 flush(pool, memory)
                 wake_threads(contenders[0].library, layers[0], a)
                 time_each([layer.peer for layer in layers], peer)
-    report(contenders, peer, layers[0], float(np.median(bandwidths)), a)
+    rivals = {"baseline": contenders[-1].seconds} if a.baseline else {}
+    rivals |= {"ggml": peer} if a.ggml else {}
+    whole = layers[0].k.size + (0 if a.latent else layers[0].v.size)
+    tolerance = a.tolerance or DEFAULT_TOLERANCE
+    found = {who.name: summarise(who, rivals, whole, tolerance) for who in contenders}
+    bandwidth = float(np.median(bandwidths))
+    return found | {"bytes_a_second": bandwidth, "one_read_seconds": whole / bandwidth}
 
 
 if __name__ == "__main__":
-    main()
+    print(json.dumps(measure(parse()), indent=1))

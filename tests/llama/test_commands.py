@@ -80,17 +80,10 @@ def test_run_passes_on_arguments_and_status_and_refuses_a_static_host(tmp_path):
 
 def test_the_depth_benchmark(tools, model, text, tmp_path):
     options = ["--host", f"llama.cpp={tools}", "--text", text, "--threads", 1, "--depths", 0, 512]
-    options += [
-        "--caches",
-        tmp_path,
-        "--results",
-        tmp_path / "a.json",
-        "--plot",
-        tmp_path / "a.svg",
-    ]
+    options += ["--caches", tmp_path, "--plot", tmp_path / "a.svg"]
     done = python(BENCHMARKS / "depth.py", model("llama"), *options)
     assert done.returncode == 0, done.stderr
-    names = {x["name"] for x in json.loads((tmp_path / "a.json").read_text())["results"]}
+    names = set(re.findall(r"^ +512 +512 (.*?) +[\d.]+ +[\d.]+$", done.stdout, re.MULTILINE))
     assert names == {"llama.cpp", "llama.cpp, -fa off", "llama.cpp with dynattn"}
     assert (tmp_path / "a.svg").exists()
 

@@ -84,11 +84,11 @@ def test_prefill(run_script, peaked, benchmarks):
 
 
 def test_steps(run_script, peaked, benchmarks):
-    printed = run_script(
-        f"benchmarks/steps.py peaked --depth 1536 --steps 2 --baseline {benchmarks}"
+    found = json.loads(
+        run_script(f"benchmarks/steps.py peaked --depth 1536 --steps 2 --baseline {benchmarks}")
     )
-    densities = dict(re.findall(r"^(\w+) +\d+ +([\d.]+)%", printed, re.MULTILINE))
-    assert float(densities["dense"]) == 100 > float(densities["reported"])
+    assert found["dense"]["density"] == 1 > found["reported"]["density"]
+    assert 0 < found["reported"]["error"] < 0.15
 
 
 def test_fit_steps(run_script, benchmarks):
@@ -117,13 +117,26 @@ def test_the_manual_gives_every_fitted_constant_its_value(run_script, benchmarks
     assert [f"{name} {table[name]}" for name, _ in map(str.split, listed)] == listed
 
 
-def test_the_manuals_tables_are_those_of_the_stored_results(root):
-    figures = runpy.run_path(str(root / "benchmarks/figures.py"))
+def test_the_manuals_tables_are_those_of_the_stored_results(root, benchmarks):
+    figures, tables, measurements = (
+        runpy.run_path(str(root / "benchmarks" / name))
+        for name in ("figures.py", "tables.py", "measurements.py")
+    )
     results = json.loads(figures["RESULTS"].read_text())
-    for name in ("performance.md", "accuracy.md"):
-        page = (root / "docs" / name).read_text(encoding="utf-8")
-        assert "<!-- end -->" in page
-        assert figures["with_tables"](page, results) == page
+    assert {(group, name) for group in results for name in results[group]} == {
+        (group, name) for group, (_, names) in measurements["GROUPS"].items() for name in names
+    }
+    pages = [page.read_text(encoding="utf-8") for page in figures["PAGES"]]
+    assert all(tables["with_tables"](page, results) == page for page in pages)
+    assert all(f"<!-- {name} -->" in "".join(pages) for name in tables["TABLES"])
+
+
+def test_a_table_of_speeds_refuses_a_second_cpu(root, benchmarks):
+    tables = runpy.run_path(str(root / "benchmarks/tables.py"))
+    results = json.loads((root / "benchmarks/results/figures.json").read_text())
+    results["prefill"]["SmolLM2-135M, 1K"]["cpu"] = "another"
+    with pytest.raises(SystemExit, match="mixes CPUs"):
+        tables["with_tables"]("<!-- prefill -->\n<!-- end -->", results)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -165,14 +178,15 @@ def test_dsa_claims(run_script, run_command):
 
 def test_modules(run_script):
     printed = run_script("benchmarks/modules.py encoder-128 --rounds 1 --seconds 0")
-    assert re.search(r"encoder-128 .*\| 0\.00% \| 0\.00% \|", printed)
+    found = json.loads(printed)["encoder-128"]
+    assert (found["density"], found["worst_error"]) == (None, 0)
 
 
 def test_batching(run_script):
     save_model("model", "LlamaForCausalLM")
     sizes = "--requests 2 --length 40 --tokens 3"
     printed = run_script(f"benchmarks/batching.py --model model --text a.txt {sizes}")
-    assert printed.count("100% of the tokens") == 4
+    assert [x["same_tokens"] for x in json.loads(printed)] == [1] * 4
 
 
 def test_split_context(run_script, monkeypatch):
