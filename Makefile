@@ -32,7 +32,7 @@ build = cmake -S . -B build/$(1) -G Ninja -DDYNATTN_WERROR=$(WERROR) \
 	$(2) >/dev/null && MAKEFLAGS= cmake --build build/$(1)
 CTEST := ctest --output-on-failure --no-tests=error -j2 --test-dir
 
--include */rules.mk
+-include cmake/rules.mk hosts/*/rules.mk hardware/*/rules.mk
 
 .PHONY: run compare time-kernels fuzz test test-optional lint setup c-build clean
 .PHONY: $(TEST_TARGETS) $(OPTIONAL_TESTS) $(LINT_TARGETS)
@@ -99,8 +99,8 @@ FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-r
 fuzz: .venv/tools
 	$(call build,fuzz,-DCMAKE_C_COMPILER=clang -DDYNATTN_OPENMP=OFF -DCMAKE_BUILD_TYPE=Fuzz \
 		-DCMAKE_C_FLAGS='$(FUZZ_FLAGS)') --target dynattn_static
-	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -Iinclude tests/fuzz/*.c sim/*.c build/fuzz/src/libdynattn.a \
-		-o build/fuzz/fuzz_api
+	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -Iinclude tests/fuzz/*.c hardware/sim/*.c \
+		build/fuzz/src/libdynattn.a -o build/fuzz/fuzz_api
 	cd build/fuzz && mkdir -p corpus && \
 		./fuzz_api -max_len=256 -len_control=0 -timeout=10 -max_total_time=$(SECONDS) corpus
 

@@ -1,8 +1,8 @@
 """Tokens a second against depth, stock and with dynattn, in llama.cpp and in ik_llama.cpp.
 
 It times as `dynattn forecast` does, and adds each host's other fast way to run: `-fa off` in
-llama.cpp, and a q8_0 cache in ik_llama.cpp. All the servers take turns at each depth. The saved caches
-are kept, so a later run need not fill them again.
+llama.cpp, and a q8_0 cache in ik_llama.cpp. All the servers take turns at each depth. The saved
+caches are kept, so a later run need not fill them again.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Tests DSA's claims on a masked language model.
 
-python benchmarks/dsa_claims.py PREDICTORS... --text FILE [--output sim/studies/results/dsa.json]
+python benchmarks/dsa_claims.py PREDICTORS... --text FILE \\
+    [--output hardware/sim/studies/results/dsa.json]
 """
 
 import json

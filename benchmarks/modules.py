@@ -2,10 +2,9 @@
 
 python benchmarks/modules.py dinov2-896 timm-dinov2-896
 
-The three take turns, and each gain is the median of the rounds' ratios.
-Some models need timm, diffusers, tabicl or tabpfn.
-Those marked "random" have no trained weights here, so their attention is nearly flat: they show
-the least that we gain, and say nothing of quality.
+The three take turns, and each gain is the median of the rounds' ratios. Some models need timm,
+diffusers, tabicl or tabpfn. Those marked "random" have no trained weights here, so their attention
+is nearly flat: they show the least that we gain, and say nothing of quality.
 """
 
 import copy

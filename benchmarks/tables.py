@@ -122,7 +122,14 @@ def encoder_table(results: Results) -> Rows:
 
 
 def long_context_table(results: Results) -> Rows:
-    yield "Questions", "Answered in", "Count", "Dense", "Sparse", "Difference in points, 95% interval"
+    yield (
+        "Questions",
+        "Answered in",
+        "Count",
+        "Dense",
+        "Sparse",
+        "Difference in points, 95% interval",
+    )
     for x in results["long context"]["granite-4.0-350m"]["scores"]:
         yield (
             *(x["kind"], x["mode"], str(x["questions"]), f"{x['dense']:.1%}", f"{x['sparse']:.1%}"),
@@ -170,7 +177,9 @@ def headline_table(results: Results) -> Rows:
     yield "Model", "Engine", "Tokens already in the context", "Prefill", "Decoding", "KL"
     for name, quality in in_order(results, "hosts' quality"):
         model, host = name.split(" in ")
-        speeds = [pair for pair in against_stock(results["depth"][model]) if pair[0]["host"] == host]
+        speeds = [
+            pair for pair in against_stock(results["depth"][model]) if pair[0]["host"] == host
+        ]
         x, best = speeds[-1]
         yield (
             *(model, host, f"{x['depth']:,}"),

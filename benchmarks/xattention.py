@@ -1,8 +1,8 @@
 """Compares OpenVINO GenAI's sparse prefill, XAttention, with dynattn in a ggml host.
 
-It needs the package openvino-genai. Both engines load the same GGUF and read the same tokens, taking
-turns. Each sparse method's perplexity, over the second half of the prompt, is set against that of
-its own engine's dense attention, because the engines round differently.
+It needs the package openvino-genai. Both engines load the same GGUF and read the same tokens,
+taking turns. Each sparse method's perplexity, over the second half of the prompt, is set against
+that of its own engine's dense attention, because the engines round differently.
 """
 
 import argparse

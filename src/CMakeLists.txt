@@ -1,5 +1,5 @@
 file(GLOB portable_sources CONFIGURE_DEPENDS
-  */*.c kernels/scalar/*.c)
+  */*.c select/papers/*.c kernels/scalar/*.c)
 
 add_library(dynattn_objects OBJECT ${portable_sources})
 dynattn_add_instruction_sets(dynattn_objects)

@@ -35,7 +35,7 @@ def judge(ptx, report):
 
 
 def compile_for_hopper(source):
-    includes = [f"-I{ROOT / folder}" for folder in ("cuda", "cuda/device", "include", "src")]
+    includes = [f"-I{ROOT / x}" for x in ("hosts/cuda", "hosts/cuda/device", "include", "src")]
     flags = ["-std=c++17", "-gencode=arch=compute_90a,code=sm_90a", "-Xptxas=-v", "-cubin"]
     with tempfile.TemporaryDirectory() as folder:
         command = ["nvcc", *flags, "--keep", *includes, source]
@@ -46,7 +46,7 @@ def compile_for_hopper(source):
 
 
 def main():
-    sources = [x for x in ROOT.glob("cuda/kernels/*.cu") if "grow_registers" in x.read_text()]
+    sources = [x for x in ROOT.glob("hosts/cuda/kernels/*.cu") if "grow_registers" in x.read_text()]
     verdicts = [verdict for source in sources for verdict in judge(*compile_for_hopper(source))]
     for right, line in verdicts:
         print("right" if right else "WRONG", line)

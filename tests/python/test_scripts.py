@@ -44,12 +44,12 @@ def test_no_script_lacks_a_test(root):
     here = "".join((root / "tests" / x).read_text() for x in SCRIPT_TESTS)
     # The studies that write the manual's results are imported there, with what they import.
     modules = re.findall(r'script\("(\w+)"', (root / "tests/python/test_studies.py").read_text())
-    studies = [root / "sim" / "studies" / f"{name}.py" for name in modules]
+    studies = [root / "hardware/sim/studies" / f"{name}.py" for name in modules]
     for study in filter(Path.exists, studies):
         modules += re.findall(r"^from (\w+) import", study.read_text(), re.MULTILINE)
-    for folder in ("benchmarks", "sim/studies", "examples"):
+    for folder in ("benchmarks", "hardware/sim/studies", "examples"):
         for script in (root / folder).glob("*.py"):
-            studied = folder == "sim/studies" and script.stem in modules
+            studied = folder == "hardware/sim/studies" and script.stem in modules
             assert studied or script.name in here or script.name == "c_api.py", script
 
 
@@ -197,13 +197,14 @@ def test_split_context(run_script, monkeypatch):
 
 
 def test_the_simulators_speed(run_script):
-    printed = run_script("sim/studies/speed.py capture")
+    printed = run_script("hardware/sim/studies/speed.py capture")
     assert re.findall(r"(\S+): 1 heads", printed) == [x for x in sim.presets() if "tiny" not in x]
 
 
 def test_the_masked_model(run_script, root, tmp_path):
     save_model("model", "BertForMaskedLM")
-    model = runpy.run_path(str(root / "sim/studies/masked_model.py"))["MaskedModel"]("model")
+    study = runpy.run_path(str(root / "hardware/sim/studies/masked_model.py"))
+    model = study["MaskedModel"]("model")
     windows = model.windows(tmp_path / "a.txt", 1)
     dense, sparse = (model.measure(sim.Design.load(name), windows) for name in ("dense", "dsa"))
     assert (dense.divergence, dense.density) == (0, 1)
@@ -213,5 +214,5 @@ def test_the_masked_model(run_script, root, tmp_path):
 
 def test_scale_sim(root):
     pytest.importorskip("scalesim")
-    cycles = runpy.run_path(str(root / "sim/studies/scale_sim.py"))["scale_sim_cycles"]
+    cycles = runpy.run_path(str(root / "hardware/sim/studies/scale_sim.py"))["scale_sim_cycles"]
     assert cycles(8, 4, 24, 50, 16) >= 2 * 24 * 50 * 16 / (8 * 4)

@@ -13,7 +13,7 @@ from dynattn import sim
 @pytest.fixture
 def script(root, monkeypatch):
     """Imports one of the studies, or of the RTL's scripts, and forgets them all afterwards."""
-    folders = [root / "sim" / "studies", root / "rtl"]
+    folders = [root / "hardware/sim/studies", root / "hardware/rtl"]
     for folder in folders:
         monkeypatch.syspath_prepend(folder)
     yield importlib.import_module

@@ -19,7 +19,7 @@ Costs = list[tuple[str, str, float]]  # each a unit, a cause and picojoules
 
 VERSION = 1
 _NOT_SUMMED = ("multipliers.", "predictor_bits.", "hardware.")
-# Square micrometres at 45 nm, as rtl/cells.py has them, and ideal scaling from there to 28 nm.
+# Square micrometres at 45 nm, from hardware/rtl/cells.py, and ideal scaling from there to 28 nm.
 _AREAS = {"gates": 0.798, "flip_flops": 4.65, "memory_bits": 0.5}
 _MM2_AT_28_NM = (28 / 45) ** 2 / 1e6
 

@@ -1,4 +1,4 @@
-#include "select/rule.h"
+#include "select/papers/rule.h"
 
 #include "schedule/shared.h"
 

@@ -1,6 +1,6 @@
 """Times each preset on a capture, and shows that a longer run needs no more memory.
 
-Usage: python sim/studies/speed.py CAPTURE
+Usage: python hardware/sim/studies/speed.py CAPTURE
 """
 
 import resource

@@ -1,6 +1,6 @@
 // The DynaX core behind AXI: an AXI4-Lite slave for its registers, and an AXI4 master that streams
 // Q, K and V from memory and the output back. docs/rtl.md describes the registers and the layout
-// in memory, and rtl/driver/dynax.c drives it. The ports have the names that AXI tools look for.
+// in memory, and driver/dynax.c drives it. The ports have the names that AXI tools look for.
 //
 // After an error response or an abort, the device completes every burst that it has begun, and
 // only then reports that it is done, so its memory may then be reused.

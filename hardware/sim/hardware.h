@@ -1,14 +1,14 @@
 /* What a chip is built of, which sets its area and its leakage, and what switches beside the
- * arithmetic. Every design is assembled from the parts of the RTL in rtl/, at its own sizes and for
- * the workload's head size, so every design has 12-bit data, gated clocks, one exponent unit for
- * each row of PEs, and buffers with one port of each kind. */
+ * arithmetic. Every design is assembled from the parts of the RTL in hardware/rtl/, at its own
+ * sizes and for the workload's head size, so every design has 12-bit data, gated clocks, one
+ * exponent unit for each row of PEs, and buffers with one port of each kind. */
 #ifndef DYNATTN_SIM_HARDWARE_H
 #define DYNATTN_SIM_HARDWARE_H
 
 #include "design.h"
 
 /* Logic, as multiples of a NAND gate's area. These are read off DynaX-S's modules in the Nangate
- * 45 nm cells (rtl/cells.py). DynaX-L checks them: see tests/python/test_studies.py. */
+ * 45 nm cells (hardware/rtl/cells.py). DynaX-L checks them: see tests/python/test_studies.py. */
 #define MULTIPLEXER_GATES 1.6 /* for a bit of a 2:1 choice, within a larger one */
 enum {
     PRODUCT_GATES = 10,      /* a multiplier, for each pair of its operands' bits */

@@ -1,10 +1,10 @@
 """Rewrites the manual's tables of the papers' claims and of the chips, from results/*.json.
 
-Usage: python sim/studies/pages.py
+Usage: python hardware/sim/studies/pages.py
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`. bert_base.py, decoder.py, adapted.py,
-rtl/cells.py, rtl/fpga.py and benchmarks/dsa_claims.py write the results; a file that none of them
-writes names its source.
+hardware/rtl/cells.py, hardware/rtl/fpga.py and benchmarks/dsa_claims.py write the results; a file
+that none of them writes names its source.
 """
 
 import itertools
@@ -25,7 +25,7 @@ from published import (
     watts_at,
 )
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+DOCS = Path(__file__).resolve().parents[3] / "docs"
 Rows = Iterable[Sequence[str]]
 
 

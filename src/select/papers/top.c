@@ -1,5 +1,5 @@
 /* The highest keys of a range. */
-#include "select/rule.h"
+#include "select/papers/rule.h"
 
 static uint64_t strip_above(const dyn_estimates *e, dyn_range keys, int64_t base, float threshold) {
     return e->head->kernels->predict.above(e->ranks + base, threshold) &

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-LIBRARY = Path(__file__).resolve().parents[1] / "build/release/lib/libdynattn_sim.so"
+LIBRARY = Path(__file__).resolve().parents[2] / "build/release/lib/libdynattn_sim.so"
 _REGISTERS = "query_factor key_factor estimate_factor estimate_shift score_shift high low"
 
 

@@ -1,5 +1,5 @@
 /* Fixed N:M: the top n of every m keys. */
-#include "select/rule.h"
+#include "select/papers/rule.h"
 
 static void keep_nm(const dyn_settings *settings, const dyn_estimates *estimates, uint64_t *kept) {
     dyn_range keys = estimates->keys;

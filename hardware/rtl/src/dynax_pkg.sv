@@ -1,5 +1,5 @@
 // The number formats and records that every size of the core shares.
-// sim/dynax_number.h and sim/dynax_arithmetic.c specify the arithmetic. Every sum is wide enough
+// The simulator's dynax_*.c and dynax_number.h specify the arithmetic. Every sum is wide enough
 // for the worst input:
 //
 //   bits (s: signed)                      DynaX-S     DynaX-L
@@ -53,7 +53,7 @@ package dynax_pkg;
     logic [ShareBits-1:0] low_share;
   } command_t;
 
-  // A head's scales as they lie in memory. rtl/driver/dynax_scales.h computes them.
+  // A head's scales as they lie in memory. hardware/rtl/driver/dynax_scales.h computes them.
   typedef struct packed {
     logic [7:0]  score_shift;
     logic [7:0]  estimate_shift;

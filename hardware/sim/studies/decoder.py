@@ -1,7 +1,7 @@
 """Long causal heads of size 128 on DynaX-L and on baselines of its size.
 
     dynattn capture HuggingFaceTB/SmolLM3-3B --layers 4 --text wiki.test.raw --output x.safetensors
-    python sim/studies/decoder.py x.safetensors
+    python hardware/sim/studies/decoder.py x.safetensors
 
 It writes results/decoder.json, from the first group of heads of layers 1 and 3.
 Heads of 2,048 tokens fit the buffer, and longer ones go by in pages. Each rule has its published

@@ -1,7 +1,7 @@
 /* DynaX's X:M rule. The paper's first step keeps each group's sum and its top N; its second keeps
  * X of those N once the row's total is known. The top X of the top N are the group's top X, so
  * ranking waits here until X is known, and a group that keeps nothing is never ranked. */
-#include "select/rule.h"
+#include "select/papers/rule.h"
 
 /* A weight equal to the last threshold passes it, and one equal to any other does not. */
 static int keys_for_weight(const dyn_settings *settings, float weight, float factor) {

@@ -23,7 +23,7 @@ llama-backend llama-conda: .venv/tools
 		mkdir -p $$folder && install build/wheel/lib/libggml-dynattn.* $$folder; done
 
 # Its .git file points nowhere, which makes Ninja configure for ever.
-build/llama/pinned: llama/pinned.txt | .venv/tools
+build/llama/pinned: hosts/llama/pinned.txt | .venv/tools
 	uv pip install -q --python $(PYTHON) -c constraints.txt scikit-build-core
 	rm -rf $@ $@.part && mkdir -p $@.part
 	$(PYTHON) -m pip download -q --disable-pip-version-check --no-deps --no-build-isolation \
@@ -43,7 +43,7 @@ LLAMA_NATIVE = $(if $(filter x86_64,$(shell uname -m)),-march=native,-mcpu=nativ
 
 $(LLAMA_GGUF): | llama-backend
 	uv pip install -q --python $(PYTHON) -c constraints.txt gguf huggingface_hub
-	mkdir -p $(@D) && $(PYTHON) llama/demo_model.py $@.part && mv $@.part $@
+	mkdir -p $(@D) && $(PYTHON) hosts/llama/demo_model.py $@.part && mv $@.part $@
 
 $(LLAMA_CONDA)%/bin/llama-server:
 	micromamba create -qy -p $(abspath $(LLAMA_CONDA)$*) -c conda-forge 'llama.cpp=$*=cpu*'
@@ -51,7 +51,7 @@ $(LLAMA_CONDA)%/bin/llama-server:
 # In hosts that need no building. The first also runs the back end under sanitizers.
 test-llama: setup $(LLAMA_RELEASES:%=$(LLAMA_CONDA)%/bin/llama-server)
 	mkdir -p build/llama && gcc -std=c11 -O1 -g -shared -fPIC -fvisibility=hidden $(OWN_RUNTIME) \
-		-fno-sanitize-recover=all -Iinclude llama/*.c build/wheel/src/libdynattn.a -lm \
+		-fno-sanitize-recover=all -Iinclude hosts/llama/*.c build/wheel/src/libdynattn.a -lm \
 		-o build/llama/sanitized.so
 	pytest tests/llama $(LLAMA_RELEASES:%=--host=$(LLAMA_CONDA)%/bin) \
 		--sanitized=build/llama/sanitized.so

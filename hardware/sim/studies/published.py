@@ -26,7 +26,7 @@ CHIPS = {
 BASELINES = ("sanger", "salo")
 SPEED_CLAIMS, ENERGY_CLAIMS = (1.99, 1.50), (5.16, 4.20)
 
-# The units of rtl/synthesize.py whose structure DynaX's authors give.
+# The units of hardware/rtl/synthesize.py whose structure DynaX's authors give.
 ARRAY_UNITS = (
     "Prediction array",
     "Exponent and sums",

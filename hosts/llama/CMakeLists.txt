@@ -26,8 +26,9 @@ if(DYNATTN_TESTS)
     target_compile_definitions(spied_engine PRIVATE ${name}=spy_${name})
   endforeach()
   dynattn_configure_target(spied_engine)
+  set(tests ${PROJECT_SOURCE_DIR}/tests/llama)
   foreach(name groups sequences)
-    dynattn_add_test(llama_${name} SOURCES ../tests/llama/test_${name}.c ../tests/llama/spy.c
+    dynattn_add_test(llama_${name} SOURCES ${tests}/test_${name}.c ${tests}/spy.c
       LIBRARIES spied_engine dynattn ${CMAKE_DL_LIBS})
     target_include_directories(test_llama_${name} PRIVATE .)
   endforeach()

@@ -1,5 +1,5 @@
 /* Rules that judge a whole row at once: top-k, Sanger's threshold, and DSA's choice of the two. */
-#include "select/rule.h"
+#include "select/papers/rule.h"
 
 static void keep_topk(const dyn_settings *settings, const dyn_estimates *estimates,
                       uint64_t *kept) {

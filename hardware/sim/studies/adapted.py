@@ -1,6 +1,6 @@
 """Whether training through sparse attention recovers its loss, by `dynattn adapt`.
 
-Usage: python sim/studies/adapted.py SST_2_DEV.tsv XQUAD.json PROSE.txt... [--run NAME]...
+Usage: python hardware/sim/studies/adapted.py SST_2_DEV.tsv XQUAD.json PROSE.txt... [--run NAME]...
 
 No scored item is trained on. SST-2's first 200 rows and XQuAD's articles 17 to 21 are for choosing
 settings (--validate), and the later ones are the test. The models learn from the prose, which has

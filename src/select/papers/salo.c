@@ -1,6 +1,6 @@
 /* SALO2. Each square of 64 x 64 estimated probabilities keeps its heaviest column, its heaviest
  * row and its heaviest 8 adjacent diagonals, and then each row's 3 best of the rest. */
-#include "select/rule.h"
+#include "select/papers/rule.h"
 
 enum { SIDE = DYN_STRIP, DIAGONALS = 8, EXTRAS = 3 };
 

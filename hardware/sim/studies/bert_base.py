@@ -1,7 +1,7 @@
 """Compares the designs on BERT-base at equal accuracy, and writes results/bert.json.
 
     dynattn capture bert-base-uncased --text wiki.test.raw --output bert.safetensors
-    python sim/studies/bert_base.py bert.safetensors [wiki.valid.raw wiki.test.raw]
+    python hardware/sim/studies/bert_base.py bert.safetensors [wiki.valid.raw wiki.test.raw]
 
 With the texts it first finds the settings of equal accuracy, and writes results/bert-accuracy.json.
 The model is not fine-tuned, and fills in 15% of 512 tokens with each design's own attention in
