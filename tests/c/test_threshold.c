@@ -159,8 +159,7 @@ static bool falls_back_at_once(const tile *t) {
     bool narrow = p->window_before >= 0 && after >= 0 && p->window_before + after <= 256;
     bool few_keys = seen.end - seen.begin <= 256 || narrow;
     bool few_rows = p->q.shape[2] <= DYNATTN_MAX_STEP_ROWS ||
-                    p->q.shape[2] * p->q.shape[1] / p->k.shape[1] < 48 ||
-                    p->q.shape[2] <= DYNATTN_MAX_STEP_ROWS;
+                    p->q.shape[2] * p->q.shape[1] / p->k.shape[1] < 48;
     met.few_keys += few_keys && !few_rows;
     met.few_rows += few_rows && !few_keys;
     return few_keys || few_rows;

@@ -78,10 +78,10 @@ def test_mistakes_get_one_line(run_command, tmp_path, monkeypatch, arguments, wo
 
 def test_capture_then_bench(run_command, tmp_path):
     capture, plot = tmp_path / "capture.safetensors", tmp_path / "plot.png"
-    run_command("capture", "--length", 512, "--every", 15, "--output", capture)
-    assert [layer.k.shape for layer in read_capture(capture).layers] == [(1, 3, 512, 64)] * 2
+    run_command("capture", "--length", 768, "--every", 15, "--output", capture)
+    assert [layer.k.shape for layer in read_capture(capture).layers] == [(1, 3, 768, 64)] * 2
     common = ("bench", capture, "--dtype", "f32", "--threads", 1, "--no-flex", "--json")
-    report = json.loads(run_command(*common, "--length", 512, "--length", 640, "--plot", plot))
+    report = json.loads(run_command(*common, "--length", 768, "--length", 896, "--plot", plot))
     real, built = report["cases"]
     assert (real["inputs"], built["inputs"]) == ("real inputs", "built from real inputs (repeated)")
     assert real["contenders"]["sdpa"]["speedup"] == 1

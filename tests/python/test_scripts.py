@@ -15,7 +15,7 @@ from dynattn import sim
 from dynattn._binding.libraries import library_path
 from dynattn._formats.captures import Capture, Layer, write_capture
 
-SCRIPT_TESTS = ("python/test_scripts.py", "llama/test_commands.py")
+SCRIPT_TESTS = ("python/test_scripts.py", "python/test_sim_rules.py", "llama/test_commands.py")
 
 
 @pytest.fixture
@@ -139,6 +139,18 @@ def test_a_table_of_speeds_refuses_a_second_cpu(root, benchmarks):
         tables["with_tables"]("<!-- prefill -->\n<!-- end -->", results)
 
 
+def test_figures_names_what_it_lacks(run_script, benchmarks, capsys):
+    for arguments, cause in (("prefil1", "the groups are prefill"), ("steps", "--prose must be")):
+        with pytest.raises(AssertionError):
+            run_script(f"benchmarks/figures.py {arguments}")
+        assert cause in capsys.readouterr().err
+
+
+def test_xattention(run_script, benchmarks):
+    """Measuring needs OpenVINO and ik_llama.cpp, so only its imports and arguments are tested."""
+    assert "--thresholds" in run_script("benchmarks/xattention.py --help")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_scaling(run_script):
     printed = run_script("benchmarks/scaling.py capture 2048")
@@ -198,7 +210,10 @@ def test_split_context(run_script, monkeypatch):
 
 def test_the_simulators_speed(run_script):
     printed = run_script("hardware/sim/studies/speed.py capture")
-    assert re.findall(r"(\S+): 1 heads", printed) == [x for x in sim.presets() if "tiny" not in x]
+    assert set(re.findall(r"(\S+): 1 heads", printed)) == set(sim.presets()) - {
+        "dynax-tiny",
+        "dynax-ecp5",
+    }
 
 
 def test_the_masked_model(run_script, root, tmp_path):

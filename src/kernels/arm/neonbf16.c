@@ -3,27 +3,27 @@
 
 #include <arm_neon.h>
 
-typedef int32x4_t sums; /* the bits of floats */
+typedef int32x4_t matrix_sums; /* the bits of floats */
 
-static inline sums multiply_add(sums sum, int32x4_t left, int32x4_t right) {
+static inline matrix_sums multiply_add(matrix_sums sum, int32x4_t left, int32x4_t right) {
     return vreinterpretq_s32_f32(vbfmmlaq_f32(
         vreinterpretq_f32_s32(sum), vreinterpretq_bf16_s32(left), vreinterpretq_bf16_s32(right)));
 }
 
 #include "kernels/arm/matrices.h"
 
-static inline sums earlier_sums(bool adds, const float *at) {
+static inline matrix_sums earlier_sums(bool adds, const float *at) {
     return adds ? vreinterpretq_s32_f32(vld1q_f32(at)) : vdupq_n_s32(0);
 }
 
 /* SIDE lanes of SIDE rows of a panel. */
-static inline void multiply_patch(const step *left, const step *right, int steps, bool adds,
-                                  float *product) {
-    sums sum[COUPLES][COUPLES];
+static inline void multiply_patch(const matrix_step *left, const matrix_step *right, int steps,
+                                  bool adds, float *product) {
+    matrix_sums sum[COUPLES][COUPLES];
     DYN_UNROLL for (int r = 0; r < COUPLES; r++) {
         DYN_UNROLL for (int c = 0; c < COUPLES; c += 2) {
             const float *at = product + 2 * r * DYN_PANEL + 2 * c;
-            sums upper = earlier_sums(adds, at), lower = earlier_sums(adds, at + DYN_PANEL);
+            matrix_sums upper = earlier_sums(adds, at), lower = earlier_sums(adds, at + DYN_PANEL);
             sum[r][c] = low_halves(upper, lower);
             sum[r][c + 1] = high_halves(upper, lower);
         }
@@ -39,8 +39,8 @@ static inline void multiply_patch(const step *left, const step *right, int steps
 }
 
 /* From SIDE rows, in which a step's two words are neighbours already. */
-static inline step couple_rows(const uint32_t *words, int64_t stride) {
-    step s;
+static inline matrix_step couple_rows(const uint32_t *words, int64_t stride) {
+    matrix_step s;
     DYN_UNROLL for (int r = 0; r < COUPLES; r++, words += 2 * stride) {
         s.couple[r] =
             vreinterpretq_s32_u32(vcombine_u32(vld1_u32(words), vld1_u32(words + stride)));
@@ -50,7 +50,7 @@ static inline step couple_rows(const uint32_t *words, int64_t stride) {
 
 static void bf16_product(const uint32_t *left, int64_t left_stride, int count, int pairs,
                          const uint32_t *right, bool adds, float *product) {
-    step rows[MOST_STEPS], columns[DYN_PANEL / SIDE][MOST_STEPS];
+    matrix_step rows[MOST_STEPS], columns[DYN_PANEL / SIDE][MOST_STEPS];
     for (int pair = 0; pair < pairs; pair += 2 * MOST_STEPS) {
         int steps = (int)dyn_min((pairs - pair) / 2, MOST_STEPS);
         for (int s = 0; s < steps; s++) {

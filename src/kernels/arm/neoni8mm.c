@@ -1,9 +1,9 @@
 /* NEON's int8 matrix instruction, for the estimate. */
 #include "kernels/arm/neon_ops.h"
 
-typedef ivec sums;
+typedef ivec matrix_sums;
 
-static inline sums multiply_add(sums sum, ivec factors, ivec keys) {
+static inline matrix_sums multiply_add(matrix_sums sum, ivec factors, ivec keys) {
     return vmmlaq_s32(sum, vreinterpretq_s8_s32(factors), vreinterpretq_s8_s32(keys));
 }
 
@@ -11,9 +11,9 @@ static inline sums multiply_add(sums sum, ivec factors, ivec keys) {
 #include "kernels/vector/dot4.h"
 
 /* Raises `best` to the sums of SIDE rows, for SIDE keys. */
-DYN_INLINE void raise_best(const int32_t *start, const step *factors, const step *keys, int steps,
-                           ivec best[SIDE / LANES]) {
-    sums sum[COUPLES][COUPLES];
+DYN_INLINE void raise_best(const int32_t *start, const matrix_step *factors,
+                           const matrix_step *keys, int steps, ivec best[SIDE / LANES]) {
+    matrix_sums sum[COUPLES][COUPLES];
     DYN_UNROLL for (int r = 0; r < COUPLES; r++) {
         ivec starts = vcombine_s32(vdup_n_s32(start[2 * r]), vdup_n_s32(start[2 * r + 1]));
         DYN_UNROLL for (int c = 0; c < COUPLES; c++) sum[r][c] = starts;
@@ -38,7 +38,7 @@ static void best_estimates(const dyn_probe *probe, const uint8_t *keys, int bund
     }
     /* A step takes two quads. An odd one out is taken twice, once with zero factors. */
     static const uint32_t zeros[SIDE];
-    step factors[DYN_PANEL / SIDE][MOST_STEPS], levels[MOST_STEPS];
+    matrix_step factors[DYN_PANEL / SIDE][MOST_STEPS], levels[MOST_STEPS];
     for (int row = 0; row < probe->rows; row += SIDE) {
         for (int s = 0; s < steps; s++) {
             const uint32_t *words = probe->remainder + 2 * s * DYN_PANEL + row;

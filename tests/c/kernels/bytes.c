@@ -274,8 +274,9 @@ static void check_values(const dyn_kernels *k) {
         weights->sums[r] = (float)random_normal();
         int left[2] = {INT16_MAX / DYN_TOP_LEVEL, INT16_MAX / DYN_TOP_LEVEL};
         for (int j = 0; j < 4 * quads; j++) {
-            int level = (int)fmin(left[j % 4 / 2], (double)random_below(4 << r % 6));
-            left[j % 4 / 2] -= level;
+            int pair = j % 4 / 2;
+            int level = (int)fmin(left[pair], (double)random_below(4 << r % 6));
+            left[pair] -= level;
             put_level(weights->words[j / 4] + r, 0, j % 4, level);
         }
     }

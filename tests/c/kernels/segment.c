@@ -34,8 +34,10 @@ dyn_channel plain_measure_channel(const float *column, float origin, int count) 
         squares += pow((double)column[j] - origin, 2);
     }
     double mean = sum / count;
-    for (int j = 0; j < DYN_SEGMENT; j++)
-        deviation = fmax(deviation, fabs((double)column[j] - origin - mean));
+    for (int j = 0; j < DYN_SEGMENT; j++) { /* fmax() here crashes GCC 12 for Arm */
+        double distance = fabs((double)column[j] - origin - mean);
+        deviation = distance > deviation ? distance : deviation;
+    }
     return (dyn_channel){(float)(origin + mean), (float)(squares / count - mean * mean),
                          (float)deviation};
 }
