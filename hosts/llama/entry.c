@@ -19,6 +19,7 @@
 #endif
 
 typedef ggml_table open_function(ggml_table device, const char *parameters);
+typedef ggml_table lookup_function(const char *device_name);
 
 /* ---- Through GGML_BACKEND_PATH or ggml_backend_load() ---- */
 
@@ -64,8 +65,8 @@ registry *ggml_backend_init(void) {
     static registry own = {.get_name = registry_name};
     if (!start_serving(CALLER))
         return NULL;
-    ggml_table (*device_named)(const char *) =
-        (ggml_table(*)(const char *))find_function(CALLER, "ggml_backend_dev_by_name");
+    lookup_function *device_named =
+        (lookup_function *)find_function(CALLER, "ggml_backend_dev_by_name");
     registry *(*registry_of)(ggml_table) =
         (registry * (*)(ggml_table)) find_function(CALLER, "ggml_backend_dev_backend_reg");
     ggml_table cpu = device_named && registry_of ? device_named("CPU") : NULL;
@@ -93,13 +94,25 @@ static ggml_table take_over_from(function opener, ggml_table backend) {
     return is_cpu ? take_over(backend) : backend;
 }
 
+/* After a tail call the return address lies in some other library, from which a privately loaded
+ * one cannot be reached. The registered CPU device then leads to it: the host may also have loaded
+ * variants for other CPUs, with the same names in them. */
+static function find_replaced(const void *caller, const char *name) {
+    function found = find_function(caller, name);
+    if (found)
+        return found;
+    lookup_function *device_named = (lookup_function *)find_anywhere("ggml_backend_dev_by_name");
+    ggml_table cpu = device_named ? device_named("CPU") : NULL;
+    return cpu ? find_function(address_of(cpu[0]), name) : find_anywhere(name);
+}
+
 ggml_table ggml_backend_dev_init(ggml_table device, const char *parameters) {
-    function hosts = find_function(CALLER, "ggml_backend_dev_init");
+    function hosts = find_replaced(CALLER, "ggml_backend_dev_init");
     return hosts ? take_over_from(hosts, ((open_function *)hosts)(device, parameters)) : NULL;
 }
 
 ggml_table ggml_backend_cpu_init(void) {
-    function hosts = find_function(CALLER, "ggml_backend_cpu_init");
+    function hosts = find_replaced(CALLER, "ggml_backend_cpu_init");
     return hosts ? take_over_from(hosts, ((ggml_table(*)(void))hosts)()) : NULL;
 }
 #elif defined(__APPLE__)

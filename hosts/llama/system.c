@@ -99,3 +99,31 @@ void stay_loaded(void) {
         dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 #endif
+
+#ifdef __linux__
+#include <link.h>
+
+typedef struct library_search {
+    int to_skip;
+    const void *address;
+} library_search;
+
+static int visit_library(struct dl_phdr_info *library, size_t size, void *argument) {
+    (void)size;
+    library_search *search = argument;
+    search->address = library->dlpi_phdr;
+    return search->to_skip-- == 0;
+}
+
+/* The walk holds one of the loader's locks, so each library is opened only after it. */
+function find_anywhere(const char *name) {
+    for (int i = 0;; i++) {
+        library_search search = {.to_skip = i};
+        if (!dl_iterate_phdr(visit_library, &search))
+            return NULL;
+        function found = find_function(search.address, name);
+        if (found)
+            return found;
+    }
+}
+#endif

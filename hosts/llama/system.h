@@ -8,6 +8,9 @@ typedef void (*function)(void);
  * on. Never one of this library's own. NULL if there is none. */
 function find_function(const void *address, const char *name);
 
+/* The same in any library that is loaded, even privately. Only Linux has it. */
+function find_anywhere(const char *name);
+
 /* For a library that is known by one of its functions. */
 const void *address_of(function known);
 

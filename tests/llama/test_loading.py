@@ -116,6 +116,19 @@ def test_a_host_is_refused_only_for_a_real_difference(tmp_path, change, message)
     assert f"dynattn: not loaded: {message}" in done.stderr
 
 
+@pytest.mark.parametrize("variants", [["-DVARIANT=2"], ["-DVARIANT=1", "-DVARIANT=2 -DREGISTERED"]])
+def test_preloading_finds_a_cpu_back_end_that_was_loaded_at_run_time(tmp_path, variants):
+    """The host may have loaded other variants, for other CPUs, before the one that it chose."""
+    source, code = Path(__file__).with_name("mock_cpu.c"), "import ctypes\n"
+    for number, flags in enumerate(variants):
+        mock = tmp_path / f"{number}.so"
+        command = ["cc", "-O2", "-shared", "-fPIC", *flags.split(), source, "-o", mock]
+        subprocess.run(command, check=True)
+        code += f"chosen = ctypes.CDLL({str(mock)!r}).open_device\n"
+    code += "chosen.restype = ctypes.POINTER(ctypes.c_int32); print(chosen()[0])"
+    assert subprocess.check_output([sys.executable, "-c", code], env=llama.environment()) == b"2\n"
+
+
 def test_enable_for_llama_cpp_python(tools, tmp_path):
     """Its package is a thin layer over the same libraries, which it opens without RTLD_GLOBAL."""
     library = next(tools.parent.glob("[bl]i[nb]/libllama.so"))
