@@ -124,10 +124,7 @@ def measure_instruction_sets(name: str, a: Namespace) -> Result:
 def measure_steps(name: str, a: Namespace) -> Result:
     import steps
 
-    options = steps.parse(on_capture(*STEPS[name], a))
-    if options.merge > 1:  # the peer has no kernels for these heads
-        options.ggml = None
-    return steps.measure(options)
+    return steps.measure(steps.parse(on_capture(*STEPS[name], a)))
 
 
 def measure_quality(name: str, a: Namespace) -> Result:
@@ -155,7 +152,8 @@ def measure_host_quality(name: str, a: Namespace) -> Result:
     model, arguments = HOST_QUALITIES[name]
     host = ["--host", hosts(a)[name.split(" in ")[1]], "--host-args", "-t 2 -fa on"]
     given = [a.ggufs / GGUFS[model], *host, "--text", a.prose, *arguments.split()]
-    return json.loads(dynattn("eval", *given, "--json"))
+    exact = json.loads(dynattn("eval", *given, "--json", "--tolerance", 0))
+    return json.loads(dynattn("eval", *given, "--json")) | {"exact_kl": exact["kl_divergence"]}
 
 
 def measure_long_context(name: str, a: Namespace) -> Result:

@@ -68,7 +68,7 @@ def step_table(results: Results) -> Rows:
             *(name, f"{1e6 * found['one_read_seconds']:,.0f}", f"{1e6 * ours['seconds']:,.0f}"),
             f"{ours['density']:.1%}",
             *(
-                f"{times(ours[key])} ({times(checked[key])})" if key in ours else ""
+                f"{times(ours[key])} ({times(checked[key])})"
                 for key in ("over_ggml", "worst_layer_over_ggml", "over_baseline")
             ),
         )
@@ -165,10 +165,14 @@ def host_table(results: Results, group: str) -> Rows:
 
 
 def host_quality_table(results: Results) -> Rows:
-    yield "Model and host", "Tokens", "KL", "Same likeliest token", "Perplexity: stock", "dynattn"
+    yield (
+        *("Model and host", "Tokens", "KL", "KL at a tolerance of 0", "Same likeliest token"),
+        *("Perplexity: stock", "dynattn"),
+    )
     for name, x in in_order(results, "hosts' quality"):
         yield (
-            *(name, f"{x['length']:,}", f"{x['kl_divergence']:.4f}", f"{x['same_top_token']:.1%}"),
+            *(name, f"{x['length']:,}", f"{x['kl_divergence']:.4f}", f"{x['exact_kl']:.4f}"),
+            f"{x['same_top_token']:.1%}",
             *(f"{x[key]:.2f}" for key in ("stock_perplexity", "perplexity")),
         )
 

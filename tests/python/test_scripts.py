@@ -76,11 +76,12 @@ def benchmarks(root, monkeypatch):
 
 def test_prefill(run_script, peaked, benchmarks):
     found = json.loads(
-        run_script(f"benchmarks/prefill.py peaked --rounds 1 --baseline {benchmarks}")
+        run_script(f"benchmarks/prefill.py peaked --rounds 1 --isas scalar --baseline {benchmarks}")
     )
     assert (found["dense"]["density"], found["dense"]["error"]) == (1, 0)
     assert found["default"]["density"] == found["baseline"]["density"] < 0.8
     assert 0 < found["default"]["error"] < 0.15
+    assert 0 < found["scalar"]["error"] < 0.15
 
 
 def test_steps(run_script, peaked, benchmarks):
