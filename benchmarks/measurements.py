@@ -75,7 +75,7 @@ HOST_QUALITIES = {
     "granite-4.0-350m in llama.cpp": (GRANITE, "--length 8192"),
     "SmolLM3-3B in ik_llama.cpp": (SMOL3, "--length 4096"),
 }
-LONG_CONTEXTS = {"granite-4.0-350m": (GRANITE, "--length 4096 --windows 10")}
+LONG_CONTEXTS = {"granite-4.0-350m": (GRANITE, "--length 4096 --windows 8")}
 MODULES = {
     "dinov2-896": "dinov2-small in Transformers, 896² pixels",
     "dinov2-224": "The same at 224² pixels",

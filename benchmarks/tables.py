@@ -28,7 +28,7 @@ def cpu_of(results: Results, *groups: str) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.{2 if ratio < 2 else 1}f}\N{MULTIPLICATION SIGN}"
+    return f"{ratio:.{2 if ratio < 1.995 else 1}f}\N{MULTIPLICATION SIGN}"
 
 
 def gain(found: Result, over: str, of: str = "default") -> float:
