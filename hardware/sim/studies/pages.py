@@ -109,11 +109,17 @@ def units() -> Rows:
 
 
 def fpga() -> Rows:
-    result = load("fpga")
-    yield result["part"], "Used", "Available"
-    for name, x in result["resources"].items():
-        yield name[0].upper() + name[1:], f"{x['used']:,}", f"{x['available']:,}"
-    yield "Clock, MHz", f"{result['megahertz']:.0f}" if result["megahertz"] else "not routed", ""
+    results = {size: load(f"fpga-{size}") for size in ("ecp5", "tiny")}
+    first = results["ecp5"]
+    yield first["part"], *(f"Size `{size}`" for size in results), "Available"
+    for name, counts in first["resources"].items():
+        used = (f"{x['resources'][name]['used']:,}" for x in results.values())
+        yield name[0].upper() + name[1:], *used, f"{counts['available']:,}"
+    clocks = (
+        f"{x['megahertz']:.0f}" + (", before routing" if "source" in x else "")
+        for x in results.values()
+    )
+    yield "Clock, MHz", *clocks, ""
 
 
 def adapted() -> Rows:
